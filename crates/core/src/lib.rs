@@ -1,0 +1,1 @@
+//! Schemas, lifecycle rules, topology and dedup shared by the jetjobs services.

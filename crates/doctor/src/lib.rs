@@ -1,0 +1,1 @@
+//! Diagnosis and rescue for any JetStream stream.

@@ -1,0 +1,1 @@
+//! Configuration, telemetry, health and shutdown for the jetjobs services.

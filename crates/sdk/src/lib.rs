@@ -1,0 +1,1 @@
+//! Typed client and worker for jetjobs, a job pipeline on NATS JetStream.

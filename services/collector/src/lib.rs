@@ -1,0 +1,1 @@
+//! Stores jetjobs events and answers queries.

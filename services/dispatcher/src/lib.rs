@@ -1,0 +1,1 @@
+//! The jetjobs HTTP API, schedule forwarder and dashboard.

@@ -1,0 +1,1 @@
+//! The stock jetjobs worker: built-in, command, resident and HTTP handlers.
