@@ -1,0 +1,166 @@
+use std::{
+    io,
+    ops::{Index, IndexMut},
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::time::{sleep, timeout};
+
+use crate::{Binary, Error, Port, Server, ServerBuilder};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A JetStream cluster on loopback, of servers named `n0`, `n1` and so on; `cluster[1]` is `n1`.
+///
+/// The servers do not tell clients of each other, so a client given a proxy stays behind it.
+#[derive(Debug)]
+pub struct Cluster {
+    servers: Vec<Server>,
+    monitors: Vec<Port>,
+    _routes: Vec<Port>,
+}
+
+/// The settings of a [`Cluster`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClusterBuilder {
+    server: ServerBuilder,
+}
+
+impl ClusterBuilder {
+    /// Runs this program, not the one from [`Binary::find`].
+    pub fn binary(self, binary: Binary) -> Self {
+        Self { server: self.server.binary(binary) }
+    }
+
+    /// Adds text to every server's `nats.conf`.
+    pub fn config(self, text: impl AsRef<str>) -> Self {
+        Self { server: self.server.config(text) }
+    }
+
+    /// Adds lines to every server's `jetstream` block.
+    pub fn jetstream(self, text: impl AsRef<str>) -> Self {
+        Self { server: self.server.jetstream(text) }
+    }
+
+    /// Starts `size` servers, at least two, and waits until they are [ready](Cluster::ready).
+    pub async fn start(self, size: usize) -> Result<Cluster, Error> {
+        if size < 2 {
+            return Err(Error::io("start a cluster")(io::Error::other("it takes at least two servers")));
+        }
+        let reserve = || (0..size).map(|_| Port::reserve()).collect::<Result<Vec<_>, _>>();
+        let (routes, monitors) = (reserve()?, reserve()?);
+        let peers: Vec<_> = routes.iter().map(|route| format!("\"nats://{}\"", route.address())).collect();
+        let peers = peers.join(", ");
+
+        let mut servers = Vec::new();
+        for (index, (route, monitor)) in routes.iter().zip(&monitors).enumerate() {
+            let config = format!(
+                r#"server_name: n{index}
+http: "127.0.0.1:{monitor}"
+cluster {{
+  name: jetjobs
+  listen: "127.0.0.1:{route}"
+  routes: [{peers}]
+  no_advertise: true
+}}"#
+            );
+            servers.push(self.server.clone().config(config).start().await?);
+        }
+        let cluster = Cluster { servers, monitors, _routes: routes };
+        cluster.ready().await?;
+        Ok(cluster)
+    }
+}
+
+impl Cluster {
+    /// Starts `size` servers, at least two, and waits until they are [ready](Cluster::ready).
+    pub async fn start(size: usize) -> Result<Self, Error> {
+        Self::builder().start(size).await
+    }
+
+    /// Begins a cluster with other settings.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::default()
+    }
+
+    /// Every server's address, comma-separated.
+    pub fn url(&self) -> String {
+        self.servers.iter().map(Server::url).collect::<Vec<_>>().join(",")
+    }
+
+    /// The servers, in the order of their names.
+    pub fn servers(&mut self) -> &mut [Server] {
+        &mut self.servers
+    }
+
+    /// Waits until all servers are healthy and follow one JetStream leader, which finds them all
+    /// current. [`Server::restart`] alone does not wait for this: the peers may be down.
+    pub async fn ready(&self) -> Result<(), Error> {
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(Duration::from_secs(5))
+            .build()
+            .map_err(|error| Error::io("make an HTTP client")(io::Error::other(error)))?;
+        let settle = async {
+            while !self.is_settled(&client).await.unwrap_or(false) {
+                if let Some(index) = self.servers.iter().position(|server| server.pid().is_none()) {
+                    return Err(self[index].start_error(format!("n{index} is not running")));
+                }
+                sleep(Duration::from_millis(50)).await;
+            }
+            Ok(())
+        };
+        timeout(READY_TIMEOUT, settle).await.unwrap_or_else(|_| {
+            Err(self[0].start_error(format!("n0 and its peers formed no cluster within {READY_TIMEOUT:?}")))
+        })
+    }
+
+    async fn is_settled(&self, client: &reqwest::Client) -> reqwest::Result<bool> {
+        let mut views = Vec::new();
+        for monitor in &self.monitors {
+            let get = |page| client.get(format!("http://{}/{page}", monitor.address())).send();
+            get("healthz").await?.error_for_status()?;
+            views.push(get("jsz").await?.json::<JetStreamReport>().await?.meta_cluster);
+        }
+        let leads = |(index, view): &(usize, &MetaGroup)| view.leader == format!("n{index}");
+        let Some((_, leader)) = views.iter().enumerate().find(leads) else { return Ok(false) };
+        let current = leader.replicas.iter().filter(|peer| peer.current && !peer.offline).count();
+        Ok(current == views.len() - 1 && views.iter().all(|view| view.leader == leader.leader))
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = Server;
+
+    fn index(&self, index: usize) -> &Server {
+        &self.servers[index]
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, index: usize) -> &mut Server {
+        &mut self.servers[index]
+    }
+}
+
+#[derive(Deserialize)]
+struct JetStreamReport {
+    meta_cluster: MetaGroup,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MetaGroup {
+    leader: String,
+    replicas: Vec<Peer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Peer {
+    current: bool,
+    offline: bool,
+}

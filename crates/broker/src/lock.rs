@@ -1,0 +1,27 @@
+use std::{
+    fs::{File, TryLockError},
+    io,
+    path::Path,
+};
+
+/// A lock between processes, which the system frees if its holder dies.
+#[derive(Debug)]
+pub(crate) struct Lock(File);
+
+impl Lock {
+    pub(crate) fn try_take(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::options().create(true).append(true).open(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that another thread is spawning shares the open file.
+        let _ = self.0.unlock();
+    }
+}
