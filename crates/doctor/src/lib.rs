@@ -1,1 +1,50 @@
-//! Diagnosis and rescue for any JetStream stream.
+//! Diagnosis and rescue for any JetStream stream, on nats-server 2.9 and later.
+//!
+//! | To | Use |
+//! |---|---|
+//! | find out what is wrong, reading only | [`diagnose`] |
+//! | get back messages that a consumer gave up on | [`Rescue`] |
+//! | give a consumer a dead-letter queue | [`Guard`], [`DeadLetters`] |
+//! | have a consumer read history again | [`Rewind`] |
+//!
+//! ```no_run
+//! # async fn check(client: async_nats::Client) -> jetjobs_doctor::Result<()> {
+//! use jetjobs_doctor::{Options, Scope, diagnose};
+//!
+//! for finding in diagnose(&client, Scope::All, Options::default()).await?.findings {
+//!     println!("{}: {} {}", finding.stream, finding.message, finding.fix);
+//! }
+//! # Ok(()) }
+//! ```
+
+mod acks;
+mod advisory;
+mod broker;
+mod checks;
+mod dead_letters;
+mod diagnose;
+mod error;
+mod finding;
+mod guard;
+mod info;
+mod journal;
+mod message;
+mod origin;
+mod replay;
+mod rescue;
+mod rewind;
+mod stuck;
+mod subject;
+
+pub use broker::Broker;
+pub use dead_letters::{DEAD_LETTERS, DeadLetter, DeadLetterFilter, DeadLetters};
+pub use diagnose::{Options, Scope, diagnose};
+pub use error::{Error, Result};
+pub use finding::{Code, Finding, Report, Severity};
+pub use guard::{Guard, Guarded};
+pub use message::{Message, Summary};
+pub use origin::Origin;
+pub use replay::Outcome;
+pub use rescue::{Remedy, Rescue};
+pub use rewind::{Method, Rewind, Start};
+pub use stuck::Stuck;

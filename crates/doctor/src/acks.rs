@@ -1,0 +1,94 @@
+//! Listens in on the acks that a consumer's clients send. They are ordinary messages, so this changes nothing.
+
+use async_nats::Subscriber;
+use futures_util::stream::{SelectAll, select_all};
+use futures_util::{FutureExt, StreamExt};
+
+use crate::advisory::{self, Advisory};
+use crate::info::Consumer;
+use crate::{Broker, Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// Acked or terminated.
+    Done,
+    InProgress,
+    Nak,
+    DelayedNak,
+    /// Not an ack: the server's advisory that it has given up.
+    Exhausted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Ack {
+    pub kind: Kind,
+    pub deliveries: u64,
+    pub stream_seq: u64,
+    pub consumer_seq: u64,
+}
+
+pub(crate) struct Acks(SelectAll<Subscriber>);
+
+impl Acks {
+    pub async fn listen(broker: &Broker, consumer: &Consumer) -> Result<Self> {
+        let (stream, name) = (&consumer.stream_name, &consumer.name);
+        let subjects = [
+            format!("$JS.ACK.{stream}.{name}.*.*.*.*.*"),
+            // The longer form starts with a domain and an account.
+            format!("$JS.ACK.*.*.{stream}.{name}.*.*.*.*.>"),
+            advisory::subject(stream, name),
+        ];
+        let mut subscribers = Vec::new();
+        for subject in subjects {
+            let subscriber = broker.client.subscribe(subject.clone()).await;
+            subscribers.push(subscriber.map_err(|error| Error::no_answer(&subject, error))?);
+        }
+        Ok(Self(select_all(subscribers)))
+    }
+
+    /// Everything that has arrived so far.
+    pub fn drain(&mut self) -> Vec<Ack> {
+        // Tokio's fairness budget would otherwise end this early, and an ack would be dated later than it came.
+        let arrived =
+            std::iter::from_fn(|| tokio::task::unconstrained(self.0.next()).now_or_never().flatten());
+        arrived.filter_map(|message| parse(&message.subject, &message.payload)).collect()
+    }
+}
+
+fn parse(subject: &str, body: &[u8]) -> Option<Ack> {
+    let Some(rest) = subject.strip_prefix("$JS.ACK.") else {
+        let Advisory { stream_seq, deliveries, .. } = serde_json::from_slice(body).ok()?;
+        return Some(Ack { kind: Kind::Exhausted, deliveries, stream_seq, consumer_seq: 0 });
+    };
+    let tokens: Vec<&str> = rest.split('.').collect();
+    let first = if tokens.len() == 7 { 2 } else { 4 };
+    let number = |offset: usize| tokens.get(first + offset)?.parse().ok();
+    let kind = match body.trim_ascii() {
+        b"+WPI" => Kind::InProgress,
+        b"-NAK" => Kind::Nak,
+        nak if nak.starts_with(b"-NAK") => {
+            if nak.iter().any(|byte| (b'1'..=b'9').contains(byte)) {
+                Kind::DelayedNak
+            } else {
+                Kind::Nak
+            }
+        }
+        b"" | b"+ACK" | b"+OK" => Kind::Done,
+        other if other.starts_with(b"+TERM") || other.starts_with(b"+NXT") => Kind::Done,
+        _ => return None,
+    };
+    Some(Ack { kind, deliveries: number(0)?, stream_seq: number(1)?, consumer_seq: number(2)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_forms_of_ack_subject_are_read() {
+        let ack = Some(Ack { kind: Kind::DelayedNak, deliveries: 2, stream_seq: 7, consumer_seq: 9 });
+        assert_eq!(parse("$JS.ACK.s.c.2.7.9.123.0", br#"-NAK {"delay":5000}"#), ack);
+        assert_eq!(parse("$JS.ACK.hub.hash.s.c.2.7.9.123.0", b"-NAK 5s"), ack);
+        assert_eq!(parse("$JS.ACK.s.c.2.7.9.123.0", br#"-NAK {"delay":0}"#).unwrap().kind, Kind::Nak);
+    }
+}

@@ -1,0 +1,57 @@
+//! The server's one announcement that it has given up on a message.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::info::Consumer;
+use crate::{Broker, Message, Origin, Result};
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub(crate) struct Advisory {
+    pub stream_seq: u64,
+    pub deliveries: u64,
+    pub timestamp: Timestamp,
+}
+
+pub(crate) fn subject(stream: &str, consumer: &str) -> String {
+    format!("$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.{stream}.{consumer}")
+}
+
+impl Advisory {
+    /// The message that it is about, unless that is gone.
+    pub async fn resolve(
+        &self,
+        broker: &Broker,
+        stream: &str,
+        consumer: &str,
+    ) -> Result<Option<(Origin, Message)>> {
+        let message = broker.message(stream, self.stream_seq).await?;
+        // A recreated stream uses its sequences again.
+        Ok(message.filter(|message| message.time <= self.timestamp).map(|message| {
+            let origin = Origin::of(stream, consumer, &message);
+            (
+                Origin { deliveries: Some(self.deliveries), given_up_at: Some(self.timestamp), ..origin },
+                message,
+            )
+        }))
+    }
+}
+
+/// The first `limit` advisories about this consumer, or `None` if no stream captures them.
+pub(crate) async fn captured(
+    broker: &Broker,
+    consumer: &Consumer,
+    limit: usize,
+) -> Result<Option<Vec<Advisory>>> {
+    let subject = subject(&consumer.stream_name, &consumer.name);
+    let Some(stream) = broker.stream_capturing(&subject).await? else { return Ok(None) };
+    let (mut found, mut from) = (Vec::new(), 1);
+    while found.len() < limit
+        && let Some(message) = broker.next_on(&stream, &[&subject], from).await?
+    {
+        from = message.sequence + 1;
+        let advisory = serde_json::from_slice::<Advisory>(&message.payload).ok();
+        found.extend(advisory.filter(|advisory| advisory.timestamp >= consumer.created));
+    }
+    Ok(Some(found))
+}

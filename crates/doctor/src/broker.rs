@@ -1,0 +1,224 @@
+//! The JetStream API as raw requests: typed configurations drop the fields that they do not know, and
+//! send some that old servers reject.
+
+use std::collections::BTreeMap;
+
+use async_nats::{Client, Request, RequestErrorKind};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::info::{ApiError, Consumer, Stream, Version, parse_version};
+use crate::message::{Message, Stored};
+use crate::subject::token;
+use crate::{Error, Result};
+
+/// A connection, and the JetStream domain to address through it. A `&Client` converts into one.
+#[derive(Clone, Debug)]
+pub struct Broker {
+    pub(crate) client: Client,
+    prefix: String,
+}
+
+impl From<&Client> for Broker {
+    fn from(client: &Client) -> Self {
+        Self { client: client.clone(), prefix: "$JS.API".to_owned() }
+    }
+}
+
+impl From<&Broker> for Broker {
+    fn from(broker: &Broker) -> Self {
+        broker.clone()
+    }
+}
+
+impl Broker {
+    /// Addresses the JetStream of another domain, such as a leaf node's.
+    pub fn in_domain(client: &Client, domain: &str) -> Result<Self> {
+        Ok(Self { client: client.clone(), prefix: format!("$JS.{}.API", token(domain)?) })
+    }
+
+    pub(crate) fn api_subject(&self, operation: &str) -> String {
+        format!("{}.{operation}", self.prefix)
+    }
+
+    /// Servers from 2.11 on sign their streams, which also holds across a leaf node.
+    pub(crate) fn version(&self, stream: &Stream) -> Version {
+        match stream.config.metadata.get("_nats.ver") {
+            Some(version) => parse_version(version),
+            None => parse_version(&self.client.server_info().version),
+        }
+    }
+
+    pub(crate) async fn call<T: DeserializeOwned>(&self, operation: &str, body: Value) -> Result<T> {
+        let payload = if body.is_null() { String::new() } else { body.to_string() };
+        self.exchange(&self.api_subject(operation), Request::new().payload(payload.into())).await
+    }
+
+    pub(crate) async fn exchange<T: DeserializeOwned>(&self, subject: &str, request: Request) -> Result<T> {
+        let reply =
+            self.client.send_request(subject.to_owned(), request).await.map_err(|error| {
+                match error.kind() {
+                    RequestErrorKind::NoResponders => Error::no_answer(
+                        subject,
+                        "nothing listens there: is JetStream enabled for this account and domain?",
+                    ),
+                    RequestErrorKind::TimedOut => Error::no_answer(
+                        subject,
+                        "timed out: the user may lack permission, or the cluster a leader",
+                    ),
+                    RequestErrorKind::MaxPayloadExceeded => Error::Refused(
+                        "with its new headers the message exceeds the server's max_payload".to_owned(),
+                    ),
+                    _ => Error::no_answer(subject, error),
+                }
+            })?;
+        decode(subject, &reply.payload)
+    }
+
+    pub(crate) async fn stream<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let info = self.call(&format!("STREAM.INFO.{}", token(name)?), Value::Null).await;
+        info.map_err(
+            |error| if error.is_missing() { Error::NotFound(format!("stream {name}")) } else { error },
+        )
+    }
+
+    pub(crate) async fn consumer<T: DeserializeOwned>(&self, stream: &str, name: &str) -> Result<T> {
+        let info =
+            self.call(&format!("CONSUMER.INFO.{}.{}", token(stream)?, token(name)?), Value::Null).await;
+        let missing = || Error::NotFound(format!("consumer {name} of stream {stream}"));
+        info.map_err(|error| if error.is_missing() { missing() } else { error })
+    }
+
+    pub(crate) async fn refresh(&self, consumer: &Consumer) -> Result<Consumer> {
+        self.consumer(&consumer.stream_name, &consumer.name).await
+    }
+
+    pub(crate) async fn stream_names(&self) -> Result<Vec<String>> {
+        self.pages("STREAM.NAMES", json!({})).await
+    }
+
+    pub(crate) async fn stream_capturing(&self, subject: &str) -> Result<Option<String>> {
+        Ok(self.pages("STREAM.NAMES", json!({"subject": subject})).await?.pop())
+    }
+
+    pub(crate) async fn consumers(&self, stream: &str) -> Result<Vec<Consumer>> {
+        self.pages(&format!("CONSUMER.LIST.{stream}"), json!({})).await
+    }
+
+    async fn pages<T: DeserializeOwned>(&self, operation: &str, mut body: Value) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            total: usize,
+            #[serde(alias = "streams", alias = "consumers")]
+            items: Option<Vec<T>>,
+        }
+        let mut all = Vec::new();
+        loop {
+            body["offset"] = all.len().into();
+            let page: Page<T> = self.call(operation, body.clone()).await?;
+            let items = page.items.unwrap_or_default();
+            let exhausted = items.is_empty();
+            all.extend(items);
+            if exhausted || all.len() >= page.total {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Messages per subject, for the first 100,000 subjects.
+    pub(crate) async fn subject_counts(&self, stream: &str, filter: &str) -> Result<BTreeMap<String, u64>> {
+        let info: Stream =
+            self.call(&format!("STREAM.INFO.{stream}"), json!({"subjects_filter": filter})).await?;
+        Ok(info.state.subjects)
+    }
+
+    /// Creates a stream unless it exists: an operator's own settings for it are left alone.
+    pub(crate) async fn ensure_stream(&self, name: &str, replicas: u32, mut config: Value) -> Result<()> {
+        match self.stream::<Stream>(name).await {
+            Err(Error::NotFound(_)) => {}
+            other => return other.map(drop),
+        }
+        config["name"] = name.into();
+        config["num_replicas"] = replicas.max(1).into();
+        match self.call::<Value>(&format!("STREAM.CREATE.{name}"), config).await {
+            Err(error) if !error.is(Error::STREAM_NAME_IN_USE) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn create_durable(&self, stream: &str, name: &str, config: &Value) -> Result<()> {
+        let body = json!({"stream_name": stream, "config": config});
+        self.call::<Value>(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), body).await.map(drop)
+    }
+
+    pub(crate) async fn delete_consumer(&self, stream: &str, name: &str) -> Result<()> {
+        self.call::<Value>(&format!("CONSUMER.DELETE.{stream}.{name}"), Value::Null).await.map(drop)
+    }
+
+    pub(crate) async fn message(&self, stream: &str, sequence: u64) -> Result<Option<Message>> {
+        if sequence == 0 {
+            return Ok(None);
+        }
+        self.get(stream, json!({"seq": sequence})).await
+    }
+
+    pub(crate) async fn last_on(&self, stream: &str, subject: &str) -> Result<Option<Message>> {
+        self.get(stream, json!({"last_by_subj": subject})).await
+    }
+
+    /// The first message at or after `from` that matches any of `filters`.
+    pub(crate) async fn next_on(&self, stream: &str, filters: &[&str], from: u64) -> Result<Option<Message>> {
+        let mut found = Vec::new();
+        for filter in filters {
+            found.extend(self.get(stream, json!({"seq": from.max(1), "next_by_subj": filter})).await?);
+        }
+        Ok(found.into_iter().min_by_key(|message| message.sequence))
+    }
+
+    async fn get(&self, stream: &str, body: Value) -> Result<Option<Message>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: Stored,
+        }
+        let operation = format!("STREAM.MSG.GET.{stream}");
+        match self.call::<Reply>(&operation, body).await {
+            Ok(reply) => {
+                reply.message.decode().map(Some).map_err(|cause| Error::no_answer(&operation, cause))
+            }
+            Err(error) if error.is(Error::MESSAGE_NOT_FOUND) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Succeeds if the message is gone afterwards: versions differ in how they say "already deleted".
+    pub(crate) async fn delete_message(&self, stream: &str, sequence: u64) -> Result<()> {
+        let body = json!({"seq": sequence, "no_erase": true});
+        match self.call::<Value>(&format!("STREAM.MSG.DELETE.{stream}"), body).await {
+            Err(error) if self.message(stream, sequence).await?.is_some() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(request: &str, reply: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Failure {
+        error: Option<ApiError>,
+    }
+    let malformed = |error| Error::no_answer(request, error);
+    match serde_json::from_slice::<Failure>(reply).map_err(malformed)?.error {
+        Some(ApiError { err_code, description }) => {
+            Err(Error::Server { request: request.to_owned(), code: err_code, description })
+        }
+        None => serde_json::from_slice(reply).map_err(malformed),
+    }
+}
+
+/// Turns "it does not exist" into `None`.
+pub(crate) fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_missing() => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,50 @@
+//! Work that no consumer will ever be offered.
+
+use crate::info::{Consumer, Retention, Stream};
+use crate::{Broker, Code, Finding, Result, Severity};
+
+const SUBJECTS_NAMED: usize = 5;
+/// Each schedule has a subject of its own, so only this many, evenly spread, are opened.
+const SCHEDULES_SAMPLED: usize = 50;
+
+pub(super) async fn uncovered_subjects(
+    broker: &Broker,
+    stream: &Stream,
+    consumers: &[Consumer],
+) -> Result<Option<Finding>> {
+    if stream.config.retention != Retention::WorkQueue || stream.state.messages == 0 {
+        return Ok(None);
+    }
+    let mut uncovered = broker.subject_counts(stream.name(), ">").await?;
+    uncovered.retain(|subject, _| !consumers.iter().any(|consumer| consumer.covers(subject)));
+    let mut uncovered = Vec::from_iter(uncovered);
+    if stream.config.allow_msg_schedules {
+        let step = uncovered.len().div_ceil(SCHEDULES_SAMPLED).max(1);
+        for (subject, count) in std::mem::take(&mut uncovered).into_iter().step_by(step) {
+            let message = broker.last_on(stream.name(), &subject).await?;
+            if message.is_some_and(|message| message.header("Nats-Schedule").is_none()) {
+                uncovered.push((subject, count));
+            }
+        }
+    }
+    let Some((example, _)) = uncovered.first() else { return Ok(None) };
+    let count: u64 = uncovered.iter().map(|(_, count)| count).sum();
+    let mut named: Vec<String> = uncovered
+        .iter()
+        .take(SUBJECTS_NAMED)
+        .map(|(subject, count)| format!("{subject} ({count})"))
+        .collect();
+    if uncovered.len() > SUBJECTS_NAMED {
+        named.push(format!("and {} more", uncovered.len() - SUBJECTS_NAMED));
+    }
+    let finding = stream.finding(
+        Severity::Problem,
+        Code::UncoveredSubjects,
+        format!("{count} messages are on subjects that no consumer covers: {}.", named.join(", ")),
+        format!(
+            "Create a consumer for them, with a filter such as {example}. If a subject is misspelt, correct its \
+             publisher as well."
+        ),
+    );
+    Ok(Some(finding.count(count)))
+}

@@ -1,0 +1,88 @@
+//! What happens to messages that use up `max_deliver`.
+
+use serde_json::json;
+
+use crate::info::{Consumer, Retention, Stream, Version};
+use crate::{Broker, Code, Finding, Result, Severity, Stuck, advisory};
+
+const KEEPS_EXHAUSTED_SINCE: Version = (2, 12, 5);
+
+pub(super) fn stuck_messages(consumer: &Consumer, stuck: &Stuck) -> Option<Finding> {
+    if stuck.count == 0 {
+        return None;
+    }
+    let arguments = consumer.arguments();
+    let at_least = if stuck.truncated { "At least " } else { "" };
+    let noun = if stuck.count == 1 { "message has" } else { "messages have" };
+    let mut message = format!(
+        "{at_least}{} {noun} used up max_deliver and will not be delivered again. The consumer shows {} \
+         redelivered, with {} in flight.",
+        stuck.count, consumer.num_redelivered, consumer.num_ack_pending
+    );
+    if let Some(oldest) = stuck.messages.first() {
+        message += &format!(
+            " The oldest is sequence {} on {}, stored {:.0}.",
+            oldest.sequence, oldest.subject, oldest.time
+        );
+    }
+    let fix = if stuck.needs_advisories && stuck.messages.is_empty() {
+        format!(
+            "Nothing recorded which they are. On a Limits stream, `jetjobs rewind {arguments} --from TIME` reads \
+             them again, along with everything since. `jetjobs guard {arguments}` catches the next ones."
+        )
+    } else {
+        format!(
+            "List them with `jetjobs rescue {arguments}`, then add --replay or --dead-letter. Raising max_deliver \
+             does not bring them back."
+        )
+    };
+    Some(consumer.finding(Severity::Problem, Code::StuckMessages, message, fix).count(stuck.count))
+}
+
+pub(super) async fn no_dead_letters(broker: &Broker, consumer: &Consumer) -> Result<Option<Finding>> {
+    let subject = advisory::subject(&consumer.stream_name, &consumer.name);
+    if !consumer.gives_up() || broker.stream_capturing(&subject).await?.is_some() {
+        return Ok(None);
+    }
+    Ok(Some(consumer.finding(
+        Severity::Warning,
+        Code::NoDeadLetters,
+        format!(
+            "max_deliver is {}, and no stream captures the advisory that is sent, once, when a message uses it up.",
+            consumer.config.max_deliver
+        ),
+        format!("Keep `jetjobs guard {}` running.", consumer.arguments()),
+    )))
+}
+
+pub(crate) fn server_loses_exhausted(
+    stream: &Stream,
+    consumer: &Consumer,
+    version: Version,
+) -> Option<Finding> {
+    let old = version < KEEPS_EXHAUSTED_SINCE;
+    let (loss, upgrade_helps) = match (stream.config.retention, stream.config.num_replicas > 1) {
+        _ if !consumer.gives_up() => return None,
+        (Retention::WorkQueue, true) if old => {
+            ("a replicated WorkQueue stream, within about two minutes", true)
+        }
+        (Retention::Interest, false) if old => ("an Interest stream when it restarts", true),
+        (Retention::Interest, true) => ("a replicated Interest stream", false),
+        _ => return None,
+    };
+    let (major, minor, patch) = version;
+    let message = format!(
+        "nats-server {major}.{minor}.{patch} can delete messages that use up max_deliver from {loss}."
+    );
+    let unlimited = "max_deliver to -1, and have the handler store and terminate what it gives up on";
+    let finding = |fix| consumer.finding(Severity::Warning, Code::ServerLosesExhausted, message, fix);
+    Some(match (upgrade_helps, version >= (2, 10, 0)) {
+        (true, false) => finding("Upgrade nats-server: 2.15 keeps them.".to_owned()),
+        (true, true) => {
+            finding(format!("Upgrade nats-server: 2.15 keeps them. Until then, set {unlimited}."))
+                .change(json!({"max_deliver": -1}))
+        }
+        (false, true) => finding(format!("Set {unlimited}.")).change(json!({"max_deliver": -1})),
+        (false, false) => finding(format!("Upgrade nats-server, then set {unlimited}.")),
+    })
+}

@@ -1,0 +1,122 @@
+//! How many copies of a stream there are, and whether they keep up.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::GLANCE;
+use super::activity::Activity;
+use crate::finding::spell;
+use crate::info::{Cluster, Replica, Source, Stream, nanos};
+use crate::{Broker, Code, Finding, Result, Severity};
+
+/// Replicas and sources send heartbeats every second or so.
+const SILENT_FOR: Duration = Duration::from_secs(10);
+/// Under load, every copy is a little behind.
+const FAR_BEHIND: u64 = 1000;
+const REPLICA_FIX: &str = "Bring that server back, or check its disk and network: it catches up by itself. If it is \
+                           gone for good, remove it as a peer so that another takes its place.";
+
+pub(super) fn memory_storage(stream: &Stream) -> Option<Finding> {
+    (stream.config.storage == "memory" && !stream.is_bucket()).then(|| {
+        let when = if stream.config.num_replicas > 1 { "its servers restart together" } else { "its server restarts" };
+        let finding = stream.finding(
+            Severity::Warning,
+            Code::MemoryStorage,
+            format!("The stream is kept in memory: it is lost, with its consumers, when {when}."),
+            "Storage cannot be updated. Stop the publishers, let the consumers finish, then delete the stream and \
+             create it and its consumers again with file storage."
+                .to_owned(),
+        );
+        finding.count(stream.state.messages)
+    })
+}
+
+pub(super) fn single_replica(stream: &Stream) -> Option<Finding> {
+    (stream.is_clustered() && stream.config.num_replicas <= 1).then(|| {
+        let Cluster { name, leader, .. } = &stream.cluster;
+        let message = format!("The stream has one replica in cluster {name}: it is down while {leader} is, and lost with its disk.");
+        let finding = stream.finding(Severity::Warning, Code::SingleReplica, message, "Set num_replicas to 3.".to_owned());
+        finding.change(json!({"num_replicas": 3}))
+    })
+}
+
+fn replica_trouble(replica: &Replica) -> Option<String> {
+    let silence = nanos(replica.active);
+    if replica.offline {
+        Some("is offline".to_owned())
+    } else if silence > SILENT_FOR {
+        Some(format!("has been silent for {}", spell(silence)))
+    } else {
+        (!replica.current && replica.lag >= FAR_BEHIND)
+            .then(|| format!("is {} operations behind", replica.lag))
+    }
+}
+
+fn cluster_trouble(cluster: &Cluster) -> Option<String> {
+    if !cluster.replicas.is_empty() && cluster.leader.is_empty() {
+        return Some("There is no leader.".to_owned());
+    }
+    let sentence =
+        |replica: &Replica| Some(format!("The replica on {} {}.", replica.name, replica_trouble(replica)?));
+    let sentences: Vec<String> = cluster.replicas.iter().filter_map(sentence).collect();
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+pub(super) fn is_degraded(cluster: &Cluster) -> bool {
+    cluster_trouble(cluster).is_some()
+}
+
+fn source_trouble(source: &Source) -> Option<String> {
+    if let Some(error) = &source.error {
+        Some(format!("fails: {}", error.description))
+    } else if source.active < 0 {
+        Some("has not made contact".to_owned())
+    } else if nanos(source.active) > SILENT_FOR {
+        Some(format!("has had no contact for {}", spell(nanos(source.active))))
+    } else {
+        (source.lag >= FAR_BEHIND).then(|| format!("is {} messages behind", source.lag))
+    }
+}
+
+fn troubled_sources(stream: &Stream) -> impl Iterator<Item = (&Source, String)> {
+    stream.mirror.iter().chain(&stream.sources).filter_map(|source| Some((source, source_trouble(source)?)))
+}
+
+/// Reports only what is still so at a second look: elections and catching up are normal.
+pub(super) async fn lagging(broker: &Broker, before: &Stream) -> Result<Vec<Finding>> {
+    if !is_degraded(&before.cluster) && troubled_sources(before).next().is_none() {
+        return Ok(Vec::new());
+    }
+    sleep(GLANCE).await;
+    let stream: Stream = broker.stream(before.name()).await?;
+    let mut findings = Vec::new();
+    if let Some(trouble) = cluster_trouble(&stream.cluster) {
+        findings.push(stream.finding(
+            Severity::Problem,
+            Code::ReplicaLagging,
+            trouble,
+            REPLICA_FIX.to_owned(),
+        ));
+    }
+    for (source, trouble) in troubled_sources(&stream) {
+        if troubled_sources(before)
+            .any(|(earlier, _)| earlier.name == source.name && earlier.lag <= source.lag)
+        {
+            let name = &source.name;
+            let fix = format!(
+                "Check that stream {name} exists, and that the link to it is up and fast enough. Copying resumes by itself."
+            );
+            let message = format!("Copying from stream {name} {trouble}.");
+            findings
+                .push(stream.finding(Severity::Problem, Code::SourceLagging, message, fix).count(source.lag));
+        }
+    }
+    Ok(findings)
+}
+
+pub(super) fn consumer_replicas(activity: &Activity) -> Option<Finding> {
+    let trouble = cluster_trouble(&activity.last.cluster).filter(|_| is_degraded(&activity.first.cluster))?;
+    Some(activity.last.finding(Severity::Problem, Code::ReplicaLagging, trouble, REPLICA_FIX.to_owned()))
+}

@@ -1,0 +1,105 @@
+//! Consumer settings that do not do what they seem to.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::finding::spell;
+use crate::info::{Consumer, Retention, Stream, nanos};
+use crate::{Broker, Code, Finding, Result, Severity};
+
+const DEFAULT_ACK_WAIT: Duration = Duration::from_secs(30);
+
+/// The server does not keep the `ack_wait` that was asked for, so the default is the yardstick.
+pub(super) fn backoff(consumer: &Consumer) -> Option<Finding> {
+    let first = nanos(*consumer.config.backoff.first()?);
+    (first < DEFAULT_ACK_WAIT).then(|| {
+        consumer
+            .finding(
+                Severity::Warning,
+                Code::BackoffShortensAckWait,
+                format!(
+                    "The first backoff entry has replaced ack_wait, whatever that was set to: a handler that takes \
+                     more than {} has its message delivered again while it runs.",
+                    spell(first)
+                ),
+                format!(
+                    "Remove backoff, set ack_wait to {} or more, and pace retries by nakking with a delay.",
+                    spell(DEFAULT_ACK_WAIT)
+                ),
+            )
+            .change(json!({"backoff": [], "ack_wait": DEFAULT_ACK_WAIT.as_nanos()}))
+    })
+}
+
+pub(super) fn ack_policy_none(consumer: &Consumer) -> Option<Finding> {
+    (consumer.config.ack_policy == "none").then(|| {
+        consumer.finding(
+            Severity::Warning,
+            Code::AckPolicyNone,
+            "The ack policy is none: a message counts as done once it is sent, so a crash or a disconnect loses it."
+                .to_owned(),
+            format!(
+                "The policy cannot be updated. Create a new consumer with ack_policy explicit that starts at \
+                 sequence {}, move the service to it and have it ack, and only then delete this one.",
+                consumer.delivered.stream_seq + 1
+            ),
+        )
+    })
+}
+
+pub(super) async fn skipped_messages(
+    broker: &Broker,
+    stream: &Stream,
+    consumer: &Consumer,
+) -> Result<Option<Finding>> {
+    let (config, filters) = (&consumer.config, consumer.filters());
+    if config.deliver_policy == "all" || stream.is_bucket() {
+        return Ok(None);
+    }
+    let Some(oldest) = broker.next_on(stream.name(), &filters, 1).await? else { return Ok(None) };
+    let superseded = async |filters: &[&str]| {
+        let next = broker.next_on(stream.name(), filters, oldest.sequence + 1).await?;
+        Ok(next.is_some_and(|next| next.time < consumer.created))
+    };
+    // Whoever names a start, or wants the state of each subject, most likely means it.
+    let (skipped, severity) = match config.deliver_policy.as_str() {
+        "new" => (oldest.time < consumer.created, Severity::Warning),
+        "last" => (superseded(&filters).await?, Severity::Warning),
+        "last_per_subject" => (superseded(&[&oldest.subject]).await?, Severity::Note),
+        "by_start_sequence" => (oldest.sequence < config.opt_start_seq, Severity::Note),
+        _ => (config.opt_start_time.is_some_and(|start| oldest.time < start), Severity::Note),
+    };
+    let message = format!(
+        "The deliver policy is {}, so stored messages from sequence {} on were passed over when it was created.",
+        config.deliver_policy, oldest.sequence
+    );
+    let fix = match stream.config.retention {
+        Retention::Limits => format!(
+            "If they matter, run `jetjobs rewind {} --from {}`, which also repeats everything since.",
+            consumer.arguments(),
+            oldest.sequence
+        ),
+        _ => "If they matter, create a new consumer with deliver_policy all, and only then delete this one."
+            .to_owned(),
+    };
+    Ok(skipped.then(|| consumer.finding(severity, Code::SkippedMessages, message, fix)))
+}
+
+pub(super) fn order(consumer: &Consumer) -> Option<Finding> {
+    let cap = consumer.config.max_ack_pending;
+    (cap != 1 && consumer.config.ack_policy != "none").then(|| {
+        consumer
+            .finding(
+                Severity::Problem,
+                Code::OrderNotKept,
+                format!(
+                    "max_ack_pending is {cap}, so later messages overtake one that is slow or retried. Pulling one \
+                     at a time does not prevent that."
+                ),
+                "Set max_ack_pending to 1. For more throughput, split the subjects among several such consumers."
+                    .to_owned(),
+            )
+            .change(json!({"max_ack_pending": 1}))
+    })
+}

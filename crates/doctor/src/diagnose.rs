@@ -1,0 +1,125 @@
+//! Runs every check over the streams and consumers in scope.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use crate::broker::if_present;
+use crate::info::{Consumer, Metadata, Stream};
+use crate::{Broker, Code, Error, Finding, Report, Result, Severity, checks};
+
+const STREAMS_AT_ONCE: usize = 16;
+const CONSUMERS_AT_ONCE: usize = 32;
+const IGNORE_KEY: &str = "jetjobs.ignore";
+
+/// What to examine.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Scope {
+    /// Every stream of the account, and their consumers.
+    All,
+    /// These streams, and their consumers.
+    Streams(Vec<String>),
+    /// One consumer, and its stream.
+    Consumer {
+        /// The stream's name.
+        stream: String,
+        /// The consumer's name.
+        consumer: String,
+    },
+}
+
+/// How closely to look.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Observe acks for this long, to tell why messages are redelivered.
+    pub watch: Option<Duration>,
+    /// Report settings that let messages overtake each other.
+    pub ordered: bool,
+}
+
+/// Finds what is wrong. It only reads, and takes about two seconds where a consumer is busy.
+pub async fn diagnose(broker: impl Into<Broker>, scope: Scope, options: Options) -> Result<Report> {
+    let broker = broker.into();
+    let everything = scope == Scope::All;
+    let (names, only) = match scope {
+        Scope::All => (broker.stream_names().await?, None),
+        Scope::Streams(names) => (names, None),
+        Scope::Consumer { stream, consumer } => {
+            broker.stream::<Stream>(&stream).await?;
+            broker.consumer::<Consumer>(&stream, &consumer).await?;
+            (vec![stream], Some(consumer))
+        }
+    };
+    let examinations: Vec<_> =
+        names.iter().map(|name| examine(&broker, name, only.as_deref(), &options)).collect();
+    let results: Vec<_> = stream::iter(examinations).buffered(STREAMS_AT_ONCE).collect().await;
+
+    let mut report = Report::default();
+    for (name, result) in names.iter().zip(results) {
+        match result {
+            Ok((findings, consumers)) => {
+                report.findings.extend(findings);
+                report.streams += 1;
+                report.consumers += consumers;
+            }
+            Err(error) if everything && error.is_missing() => {}
+            Err(error @ (Error::NotFound(_) | Error::InvalidName(_))) => return Err(error),
+            Err(error) => report.findings.push(unreadable(name, None, &error)),
+        }
+    }
+    report.findings.sort_by_key(|it| (Reverse(it.severity), it.stream.clone(), it.consumer.clone(), it.code));
+    Ok(report)
+}
+
+async fn examine(
+    broker: &Broker,
+    name: &str,
+    only: Option<&str>,
+    options: &Options,
+) -> Result<(Vec<Finding>, usize)> {
+    let stream: Stream = broker.stream(name).await?;
+    let consumers = broker.consumers(name).await?;
+    let in_scope = consumers.iter().filter(|consumer| only.is_none_or(|only| only == consumer.name));
+    let examinations: Vec<_> =
+        in_scope.map(|it| examine_consumer(broker, &stream, it, &consumers, options)).collect();
+    let (own, of_consumers) = tokio::join!(
+        checks::stream(broker, &stream, &consumers),
+        stream::iter(examinations).buffer_unordered(CONSUMERS_AT_ONCE).collect::<Vec<_>>()
+    );
+    let examined = of_consumers.len();
+    let mut findings = own?;
+    findings.extend(of_consumers.into_iter().flatten());
+    findings.retain(|finding| !is_ignored(finding, &stream.config.metadata));
+    Ok((findings, examined))
+}
+
+async fn examine_consumer(
+    broker: &Broker,
+    stream: &Stream,
+    consumer: &Consumer,
+    siblings: &[Consumer],
+    options: &Options,
+) -> Vec<Finding> {
+    let mut findings = match if_present(checks::consumer(broker, stream, consumer, siblings, options).await) {
+        Ok(findings) => findings.unwrap_or_default(),
+        Err(error) => vec![unreadable(stream.name(), Some(&consumer.name), &error)],
+    };
+    findings.retain(|finding| !is_ignored(finding, &consumer.config.metadata));
+    findings
+}
+
+fn is_ignored(finding: &Finding, metadata: &Metadata) -> bool {
+    metadata
+        .get(IGNORE_KEY)
+        .is_some_and(|codes| codes.split(',').any(|code| code.trim().parse() == Ok(finding.code)))
+}
+
+fn unreadable(stream: &str, consumer: Option<&str>, error: &Error) -> Finding {
+    let message = format!("It could not be examined: {error}.");
+    let fix =
+        "Check that its servers are up, and that this user may read it through the JetStream API.".to_owned();
+    let finding = Finding::new(Severity::Problem, Code::Unreadable, stream, message, fix);
+    Finding { consumer: consumer.map(str::to_owned), ..finding }
+}

@@ -1,0 +1,178 @@
+//! What a diagnosis consists of.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::info::{Consumer, Stream};
+
+/// Everything that [`diagnose`](crate::diagnose) found.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    /// How many streams were examined.
+    pub streams: usize,
+    /// How many consumers were examined.
+    pub consumers: usize,
+}
+
+impl Report {
+    /// The gravest severity among the findings, if there are any.
+    pub fn worst(&self) -> Option<Severity> {
+        self.findings.iter().map(|finding| finding.severity).max()
+    }
+}
+
+/// One thing that is wrong. Its texts quote names and subjects from the server: escape them for display.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What kind of thing.
+    pub code: Code,
+    /// How much it matters.
+    pub severity: Severity,
+    /// The stream concerned.
+    pub stream: String,
+    /// The consumer concerned, unless it is about the whole stream.
+    pub consumer: Option<String>,
+    /// How many messages are affected, where that can be counted.
+    pub count: Option<u64>,
+    /// What is wrong, with the evidence.
+    pub message: String,
+    /// What to do about it on this server.
+    pub fix: String,
+    /// Where the fix is an update in place: the fields to set in the consumer's or stream's configuration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Value>,
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// Worth knowing, and often meant.
+    Note,
+    /// Will lose or repeat work when something else goes wrong.
+    Warning,
+    /// Is losing, repeating or holding up work now.
+    Problem,
+}
+
+/// The kinds of finding. They print and serialise in kebab case.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Code {
+    /// Messages used up `max_deliver` and will not be delivered again.
+    StuckMessages,
+    /// No stream records what the consumer gives up on.
+    NoDeadLetters,
+    /// This server deletes messages that use up `max_deliver`.
+    ServerLosesExhausted,
+    /// Delivery has stopped at `max_ack_pending`.
+    DeliveryBlocked,
+    /// Many deliveries are repeats, and acks were not watched to see why.
+    RedeliveriesClimbing,
+    /// Messages come again because no ack arrives in time.
+    AckWaitExpiring,
+    /// Messages come again at once because they are nakked without a delay.
+    ImmediateNaks,
+    /// The first `backoff` entry has replaced `ack_wait`.
+    BackoffShortensAckWait,
+    /// Messages count as done once they are sent.
+    AckPolicyNone,
+    /// The deliver policy passed over stored messages.
+    SkippedMessages,
+    /// There is a backlog, and nobody pulls or subscribes.
+    NobodyConsuming,
+    /// A WorkQueue holds messages that match no consumer.
+    UncoveredSubjects,
+    /// A limit is about to remove unprocessed messages.
+    EvictionNear,
+    /// The stream can grow until storage is full.
+    NoLimits,
+    /// The stream is kept in memory.
+    MemoryStorage,
+    /// The stream has one replica, in a cluster.
+    SingleReplica,
+    /// A replica is offline or behind, or there is no leader.
+    ReplicaLagging,
+    /// A mirror or source is out of contact or falling behind.
+    SourceLagging,
+    /// Messages can overtake each other.
+    OrderNotKept,
+    /// The stream or consumer did not answer, so it was not examined.
+    Unreadable,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl std::str::FromStr for Code {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
+impl Finding {
+    pub(crate) fn new(severity: Severity, code: Code, stream: &str, message: String, fix: String) -> Self {
+        Self {
+            code,
+            severity,
+            stream: stream.to_owned(),
+            consumer: None,
+            count: None,
+            message,
+            fix,
+            change: None,
+        }
+    }
+
+    pub(crate) fn count(self, count: u64) -> Self {
+        Self { count: Some(count), ..self }
+    }
+
+    pub(crate) fn change(self, change: Value) -> Self {
+        Self { change: Some(change), ..self }
+    }
+}
+
+impl Stream {
+    pub(crate) fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding {
+        Finding::new(severity, code, self.name(), message, fix)
+    }
+}
+
+impl Consumer {
+    pub(crate) fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding {
+        Finding {
+            consumer: Some(self.name.clone()),
+            ..Finding::new(severity, code, &self.stream_name, message, fix)
+        }
+    }
+}
+
+/// A duration as it is typed in a command, rounded to one unit.
+pub(crate) fn spell(duration: Duration) -> String {
+    match duration.as_secs() {
+        0..10 if duration.subsec_millis() != 0 || duration.is_zero() => format!("{}ms", duration.as_millis()),
+        seconds @ 0..600 => format!("{seconds}s"),
+        seconds @ 600..36_000 => format!("{}m", seconds / 60),
+        seconds => format!("{}h", seconds / 3600),
+    }
+}

@@ -1,0 +1,220 @@
+//! The parts of the server's answers that are read here. Fields that a version lacks take their default.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::subject;
+
+pub(crate) type Metadata = BTreeMap<String, String>;
+pub(crate) type Version = (u32, u32, u32);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Stream {
+    pub config: StreamConfig,
+    pub state: StreamState,
+    pub cluster: Cluster,
+    pub mirror: Option<Source>,
+    pub sources: Vec<Source>,
+    /// The server's clock, from 2.10 on.
+    pub ts: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Retention {
+    #[default]
+    Limits,
+    Interest,
+    WorkQueue,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct StreamConfig {
+    pub name: String,
+    pub subjects: Vec<String>,
+    pub retention: Retention,
+    pub storage: String,
+    pub discard: String,
+    pub discard_new_per_subject: bool,
+    pub max_msgs: i64,
+    pub max_bytes: i64,
+    pub max_age: i64,
+    pub max_msgs_per_subject: i64,
+    pub num_replicas: u32,
+    pub no_ack: bool,
+    pub allow_msg_schedules: bool,
+    pub subject_transform: Option<Transform>,
+    pub republish: Option<Transform>,
+    pub metadata: Metadata,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Transform {
+    pub src: String,
+    pub dest: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct StreamState {
+    pub messages: u64,
+    pub bytes: u64,
+    pub first_seq: u64,
+    pub first_ts: Timestamp,
+    pub last_seq: u64,
+    pub subjects: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Cluster {
+    pub name: String,
+    pub leader: String,
+    pub replicas: Vec<Replica>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Replica {
+    pub name: String,
+    pub current: bool,
+    pub offline: bool,
+    pub active: i64,
+    pub lag: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Source {
+    pub name: String,
+    pub lag: u64,
+    /// Nanoseconds since the last contact; negative if there was none.
+    pub active: i64,
+    pub error: Option<ApiError>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ApiError {
+    pub err_code: u32,
+    pub description: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Consumer {
+    pub stream_name: String,
+    pub name: String,
+    pub created: Timestamp,
+    pub config: ConsumerConfig,
+    pub delivered: Position,
+    pub ack_floor: Position,
+    pub num_ack_pending: u64,
+    pub num_redelivered: u64,
+    pub num_waiting: u64,
+    pub num_pending: u64,
+    pub push_bound: bool,
+    pub paused: bool,
+    pub cluster: Cluster,
+    pub ts: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ConsumerConfig {
+    pub durable_name: Option<String>,
+    pub deliver_policy: String,
+    pub deliver_subject: Option<String>,
+    pub opt_start_seq: u64,
+    pub opt_start_time: Option<Timestamp>,
+    pub ack_policy: String,
+    pub ack_wait: i64,
+    pub max_deliver: i64,
+    pub backoff: Vec<i64>,
+    pub filter_subject: String,
+    pub filter_subjects: Vec<String>,
+    pub max_ack_pending: i64,
+    pub inactive_threshold: i64,
+    pub metadata: Metadata,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub(crate) struct Position {
+    pub consumer_seq: u64,
+    pub stream_seq: u64,
+    pub last_active: Option<Timestamp>,
+}
+
+impl Stream {
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    pub fn is_bucket(&self) -> bool {
+        self.name().starts_with("KV_") || self.name().starts_with("OBJ_")
+    }
+
+    /// A lone leaf node reports a cluster too, named after itself.
+    pub fn is_clustered(&self) -> bool {
+        !self.cluster.name.is_empty() && self.cluster.name != self.cluster.leader
+    }
+}
+
+impl Consumer {
+    pub fn filters(&self) -> Vec<&str> {
+        match (self.config.filter_subject.as_str(), &self.config.filter_subjects[..]) {
+            ("", []) => vec![">"],
+            ("", several) => several.iter().map(String::as_str).collect(),
+            (one, _) => vec![one],
+        }
+    }
+
+    pub fn covers(&self, pattern: &str) -> bool {
+        self.filters().iter().any(|filter| subject::overlap(filter, pattern))
+    }
+
+    /// Watchers and ordered consumers are not, and their odd settings are by design.
+    pub fn is_durable(&self) -> bool {
+        self.config.durable_name.is_some() || self.config.inactive_threshold == 0
+    }
+
+    pub fn gives_up(&self) -> bool {
+        self.config.max_deliver > 0 && self.config.ack_policy != "none"
+    }
+
+    pub fn ack_wait(&self) -> Duration {
+        nanos(self.config.ack_wait)
+    }
+
+    /// The stream sequence up to which this consumer has nothing left to do.
+    pub fn done_up_to(&self) -> u64 {
+        if self.num_ack_pending == 0 { self.delivered.stream_seq } else { self.ack_floor.stream_seq }
+    }
+
+    /// The stream and consumer as arguments of a command.
+    pub fn arguments(&self) -> String {
+        format!("{} {}", subject::quoted(&self.stream_name), subject::quoted(&self.name))
+    }
+}
+
+pub(crate) fn nanos(nanos: i64) -> Duration {
+    Duration::from_nanos(nanos.try_into().unwrap_or(0))
+}
+
+/// How long ago `then` was: by the server's clock where it gives one, since ours may differ.
+pub(crate) fn age(then: Timestamp, server_now: Option<Timestamp>) -> Duration {
+    server_now.unwrap_or_else(Timestamp::now).duration_since(then).try_into().unwrap_or_default()
+}
+
+pub(crate) fn parse_version(text: &str) -> Version {
+    let mut parts = text.trim_start_matches('v').split(['.', '-']).map(|part| part.parse().unwrap_or(0));
+    let mut next = || parts.next().unwrap_or(0);
+    (next(), next(), next())
+}

@@ -1,0 +1,79 @@
+//! The stream in which replays and rewinds leave a trace, so that an interrupted one can be run again.
+//!
+//! A replay is published with a journal subject as its *reply* subject. So it is the server that records the
+//! confirmation, even if this process dies the moment after sending. Deduplication alone would not do: its
+//! window is two minutes, and a restart empties it.
+
+use async_nats::Request;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::broker::{decode, if_present};
+use crate::{Broker, Origin, Result};
+
+pub(crate) const JOURNAL: &str = "jetjobs-journal";
+const MAX_ENTRIES: u64 = 1_000_000;
+
+/// A stream's confirmation of a publish.
+#[derive(Deserialize)]
+pub(crate) struct Confirmation {
+    /// 0 means that the outcome is not known yet.
+    pub seq: u64,
+    #[serde(default)]
+    pub duplicate: bool,
+}
+
+/// A confirmed replay.
+pub(crate) struct Receipt {
+    pub entry: u64,
+    time: Timestamp,
+}
+
+impl Receipt {
+    /// After a rewind, the same message can be given up on anew.
+    pub fn covers(&self, origin: &Origin) -> bool {
+        origin.given_up_at.is_none_or(|given_up_at| given_up_at <= self.time)
+    }
+}
+
+pub(crate) async fn ensure(broker: &Broker, replicas: u32) -> Result<()> {
+    let config = json!({
+        "description": "Lets an interrupted jetjobs replay or rewind be run again",
+        "subjects": [format!("{JOURNAL}.>")],
+        "max_msgs": MAX_ENTRIES,
+        "max_msgs_per_subject": 1,
+    });
+    broker.ensure_stream(JOURNAL, replicas, config).await
+}
+
+pub(crate) fn receipt_subject(origin: &Origin) -> String {
+    format!("{JOURNAL}.replay.{}", origin.key())
+}
+
+pub(crate) async fn receipt(broker: &Broker, origin: &Origin) -> Result<Option<Receipt>> {
+    let entry = if_present(broker.last_on(JOURNAL, &receipt_subject(origin)).await)?.flatten();
+    // Refusals are recorded too.
+    let confirmed =
+        entry.filter(|entry| decode::<Confirmation>(JOURNAL, &entry.payload).is_ok_and(|it| it.seq > 0));
+    Ok(confirmed.map(|entry| Receipt { entry: entry.sequence, time: entry.time }))
+}
+
+pub(crate) async fn is_replayed(broker: &Broker, origin: &Origin) -> Result<bool> {
+    Ok(receipt(broker, origin).await?.is_some_and(|receipt| receipt.covers(origin)))
+}
+
+fn consumer_subject(stream: &str, consumer: &str) -> String {
+    format!("{JOURNAL}.rewind.{stream}.{consumer}")
+}
+
+/// Keeps a consumer's description while it is being recreated. `Value::Null` says that this is over.
+pub(crate) async fn save_consumer(broker: &Broker, stream: &str, consumer: &str, info: &Value) -> Result<()> {
+    let request = Request::new().payload(info.to_string().into());
+    broker.exchange::<Confirmation>(&consumer_subject(stream, consumer), request).await.map(drop)
+}
+
+pub(crate) async fn saved_consumer(broker: &Broker, stream: &str, consumer: &str) -> Result<Option<Value>> {
+    let entry = if_present(broker.last_on(JOURNAL, &consumer_subject(stream, consumer)).await)?.flatten();
+    Ok(entry.and_then(|entry| serde_json::from_slice(&entry.payload).ok()).filter(Value::is_object))
+}

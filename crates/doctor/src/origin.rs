@@ -1,0 +1,79 @@
+//! Where a message was given up on.
+
+use async_nats::HeaderMap;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::Message;
+use crate::subject::token;
+
+pub(crate) const HEADER_PREFIX: &str = "Jetjobs-Origin-";
+
+/// The original of a dead letter. It travels in `Jetjobs-Origin-*` headers.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The stream that stored it.
+    pub stream: String,
+    /// The consumer that gave up on it.
+    pub consumer: String,
+    /// Its place in that stream.
+    pub sequence: u64,
+    /// Its subject, to which a replay goes.
+    pub subject: String,
+    /// When that stream stored it.
+    pub time: Timestamp,
+    /// How often it was delivered, if an advisory said.
+    pub deliveries: Option<u64>,
+    /// When the server gave up, if an advisory said.
+    pub given_up_at: Option<Timestamp>,
+}
+
+impl Origin {
+    pub(crate) fn of(stream: &str, consumer: &str, message: &Message) -> Self {
+        Self {
+            stream: stream.to_owned(),
+            consumer: consumer.to_owned(),
+            sequence: message.sequence,
+            subject: message.subject.clone(),
+            time: message.time,
+            deliveries: None,
+            given_up_at: None,
+        }
+    }
+
+    /// Four subject tokens that name the message for good: the time tells recreated streams apart.
+    pub(crate) fn key(&self) -> String {
+        format!("{}.{}.{}.{}", self.stream, self.consumer, self.sequence, self.time.as_nanosecond())
+    }
+
+    pub(crate) fn write(&self, headers: &mut HeaderMap) {
+        let fields = [
+            ("Stream", Some(self.stream.clone())),
+            ("Consumer", Some(self.consumer.clone())),
+            ("Sequence", Some(self.sequence.to_string())),
+            ("Subject", Some(self.subject.clone())),
+            ("Time", Some(self.time.to_string())),
+            ("Deliveries", self.deliveries.map(|count| count.to_string())),
+            ("Given-Up-At", self.given_up_at.map(|time| time.to_string())),
+        ];
+        for (name, value) in fields {
+            if let Some(value) = value {
+                headers.insert(format!("{HEADER_PREFIX}{name}"), value);
+            }
+        }
+    }
+
+    pub(crate) fn read(letter: &Message) -> Option<Self> {
+        let field = |name: &str| letter.header(&format!("{HEADER_PREFIX}{name}"));
+        Some(Self {
+            stream: field("Stream").filter(|name| token(name).is_ok())?,
+            consumer: field("Consumer").filter(|name| token(name).is_ok())?,
+            sequence: field("Sequence")?.parse().ok()?,
+            subject: field("Subject")?,
+            time: field("Time")?.parse().ok()?,
+            deliveries: field("Deliveries").and_then(|text| text.parse().ok()),
+            given_up_at: field("Given-Up-At").and_then(|text| text.parse().ok()),
+        })
+    }
+}

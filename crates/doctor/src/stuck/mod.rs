@@ -1,0 +1,177 @@
+//! Finds the messages that a consumer has given up on. No API lists them.
+
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use self::ledger::Ledger;
+use crate::acks::{Ack, Acks};
+use crate::info::{Consumer, Retention, Stream};
+use crate::{Broker, Error, Origin, Result, Summary, advisory, journal};
+
+/// The most messages that one search reads.
+const MAX_MESSAGES: usize = 100_000;
+const SAMPLE_EVERY: Duration = Duration::from_millis(40);
+/// An acked message is removed a moment later, and only after a vote where there are replicas.
+const REMOVAL_LAG: Duration = Duration::from_millis(250);
+const REPLICATED_REMOVAL_LAG: Duration = Duration::from_secs(1);
+
+/// What a search for stuck messages could establish.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stuck {
+    /// At least this many are stuck. It exceeds the length of `messages` where some cannot be identified.
+    pub count: u64,
+    /// Stuck for certain.
+    pub messages: Vec<Summary>,
+    /// Either stuck or in flight: it cannot be told which.
+    pub undecided: Vec<Summary>,
+    /// Whether the search stopped at its limit of 100,000 messages.
+    pub truncated: bool,
+    /// Whether the stream keeps messages that this consumer has acked, so that only advisories can tell.
+    pub needs_advisories: bool,
+    #[serde(skip)]
+    pub(crate) advisories: BTreeMap<u64, advisory::Advisory>,
+}
+
+/// Searches for up to `patience`, if it takes watching to tell stuck messages from those in flight.
+pub(crate) async fn find(
+    broker: &Broker,
+    stream: &Stream,
+    consumer: &Consumer,
+    siblings: &[Consumer],
+    patience: Duration,
+) -> Result<Stuck> {
+    let shared = || {
+        let filters = consumer.filters();
+        siblings
+            .iter()
+            .any(|other| other.name != consumer.name && filters.iter().any(|filter| other.covers(filter)))
+    };
+    match stream.config.retention {
+        _ if consumer.config.ack_policy == "none" => Ok(Stuck::default()),
+        Retention::WorkQueue => by_elimination(broker, stream, consumer, patience).await,
+        Retention::Interest if consumer.config.ack_policy == "explicit" && !shared() => {
+            by_elimination(broker, stream, consumer, patience).await
+        }
+        _ => by_advisories(broker, consumer).await,
+    }
+}
+
+/// Where an ack removes a message, whatever was delivered, is still stored and is not in flight is stuck.
+async fn by_elimination(
+    broker: &Broker,
+    stream: &Stream,
+    consumer: &Consumer,
+    patience: Duration,
+) -> Result<Stuck> {
+    let first = broker.refresh(consumer).await?;
+    let horizon = first.delivered.stream_seq;
+    let oldest = broker.next_on(stream.name(), &first.filters(), 1).await?;
+    if oldest.is_none_or(|oldest| oldest.sequence > horizon) {
+        return Ok(Stuck::default());
+    }
+    let mut acks = Acks::listen(broker, consumer).await?;
+    let suspects = delivered_and_stored(broker, &first).await?;
+    // Without a limit nothing gets stuck, unless there was one once: then something is left over.
+    let left_over = suspects.len() as u64 > first.num_ack_pending
+        || suspects.keys().next().is_some_and(|oldest| *oldest <= first.ack_floor.stream_seq);
+    if !first.gives_up() && !left_over {
+        return Ok(Stuck::default());
+    }
+
+    let mut ledger = Ledger::new(stream.is_clustered());
+    let mut listen = |ledger: &mut Ledger| {
+        let relevant = |ack: &Ack| ack.stream_seq > horizon || suspects.contains_key(&ack.stream_seq);
+        acks.drain().into_iter().filter(relevant).for_each(|ack| ledger.hear(ack));
+    };
+    let started = Instant::now();
+    let last = loop {
+        let now = broker.refresh(consumer).await?;
+        ensure_unchanged(&first, &now)?;
+        listen(&mut ledger);
+        ledger.sample(now.delivered.stream_seq, now.num_ack_pending);
+        let mut above_floor = suspects.range(now.ack_floor.stream_seq + 1..);
+        let decided = ledger.is_settled() || !above_floor.any(|(sequence, _)| ledger.is_silent(*sequence));
+        if decided || (started.elapsed() >= patience && ledger.has_enough_samples()) {
+            break now;
+        }
+        // Long searches sample less often, which bounds the ledger and the load on the server.
+        sleep(SAMPLE_EVERY.max(started.elapsed() / 100)).await;
+    };
+    sleep(if stream.config.num_replicas > 1 { REPLICATED_REMOVAL_LAG } else { REMOVAL_LAG }).await;
+    let mut silent = delivered_and_stored(broker, &last).await?;
+    let truncated = silent.len() >= MAX_MESSAGES;
+    listen(&mut ledger);
+    silent.retain(|sequence, _| ledger.is_silent(*sequence));
+
+    let lower_bound = ledger.lower_bound(&silent.keys().copied().collect::<Vec<_>>());
+    let certain_up_to = if ledger.is_settled() { horizon } else { last.ack_floor.stream_seq };
+    let (messages, undecided): (Vec<_>, Vec<_>) = (silent.into_values())
+        .filter(|message| message.sequence <= horizon)
+        .partition(|message| message.sequence <= certain_up_to);
+    let count = lower_bound.clamp(messages.len() as u64, (messages.len() + undecided.len()) as u64);
+    Ok(Stuck { count, messages, undecided, truncated, ..Stuck::default() })
+}
+
+async fn delivered_and_stored(broker: &Broker, consumer: &Consumer) -> Result<BTreeMap<u64, Summary>> {
+    let mut found = BTreeMap::new();
+    for filter in consumer.filters() {
+        let mut from = 1;
+        while found.len() < MAX_MESSAGES
+            && let Some(message) = broker.next_on(&consumer.stream_name, &[filter], from).await?
+            && message.sequence <= consumer.delivered.stream_seq
+        {
+            from = message.sequence + 1;
+            found.insert(message.sequence, message.summary());
+        }
+    }
+    Ok(found)
+}
+
+async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Result<Stuck> {
+    let mut stuck = Stuck { needs_advisories: true, ..Stuck::default() };
+    let captured = advisory::captured(broker, consumer, MAX_MESSAGES).await?;
+    // The counter holds the exhausted and the retrying, and the retrying are in flight.
+    let counted = if consumer.gives_up() {
+        consumer.num_redelivered.saturating_sub(consumer.num_ack_pending)
+    } else {
+        0
+    };
+    let Some(captured) = captured else {
+        return Ok(Stuck { count: counted, ..stuck });
+    };
+    stuck.truncated = captured.len() >= MAX_MESSAGES;
+    stuck.advisories = captured.into_iter().map(|advisory| (advisory.stream_seq, advisory)).collect();
+    for advisory in stuck.advisories.values().filter(|it| it.stream_seq <= consumer.delivered.stream_seq) {
+        if let Some((origin, message)) =
+            advisory.resolve(broker, &consumer.stream_name, &consumer.name).await?
+            && !is_dealt_with(broker, &origin).await?
+        {
+            stuck.messages.push(message.summary());
+        }
+    }
+    let before_capture = counted.saturating_sub(stuck.advisories.len() as u64);
+    stuck.count = stuck.messages.len() as u64 + before_capture;
+    Ok(stuck)
+}
+
+/// Originals stay in these streams, so it is the copy that shows that one was seen to.
+async fn is_dealt_with(broker: &Broker, origin: &Origin) -> Result<bool> {
+    Ok(journal::is_replayed(broker, origin).await? || crate::dead_letters::holds(broker, origin).await?)
+}
+
+/// A consumer that was recreated or reset delivers everything again, so nothing known about it holds.
+pub(crate) fn ensure_unchanged(before: &Consumer, now: &Consumer) -> Result<()> {
+    if now.created != before.created || now.delivered.consumer_seq < before.delivered.consumer_seq {
+        return Err(Error::Refused(format!(
+            "consumer {} was recreated or reset meanwhile: run this again",
+            now.name
+        )));
+    }
+    Ok(())
+}
