@@ -1,1 +1,3 @@
 //! The jetjobs command line.
+
+pub mod files;
