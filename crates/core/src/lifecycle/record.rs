@@ -1,0 +1,114 @@
+use std::cmp::Ordering;
+
+use crate::wire::{Event, Job, Outcome, Record, Run, State};
+
+/// A record keeps this many of a job's latest runs.
+pub const MAX_RUNS: usize = 100;
+/// At most this many lost leases are inferred from one delivery count.
+const MAX_INFERRED: u32 = 10;
+
+/// Folds `event` into `record`, which starts as `Record::default()`.
+///
+/// Applying an event again changes nothing, and the order matters only between end states: the
+/// first of a replay stands. An event of a higher replay reopens the job; one of a lower replay
+/// only adds to its history.
+pub fn apply(record: &mut Record, mut event: Event) {
+    let Some(mut job) = event.job.take() else { return };
+    let state = event.state();
+    let error = match &event.run {
+        Some(run) if event.error.is_empty() => run.error.clone(),
+        _ => event.error,
+    };
+    add_history(&mut record.runs, &job, event.delivery, event.run);
+
+    // Within one copy: waiting, running on delivery 1, done with it, running on delivery 2, ...
+    let phase = u64::from(event.delivery) * 2 + u64::from(state != State::Running);
+    let has_ended = record.state().is_end();
+    let (replay, is_later) = match &mut record.job {
+        None => (Ordering::Greater, true),
+        Some(stored) => {
+            if stored.payload.is_none() {
+                stored.payload = job.payload.take();
+            }
+            (job.replay.cmp(&stored.replay), (job.step, phase) > (stored.step, record.phase))
+        }
+    };
+    match replay {
+        Ordering::Less => return,
+        Ordering::Equal if has_ended => return,
+        Ordering::Equal => {}
+        Ordering::Greater => record.progress = None,
+    }
+
+    if let Some(progress) = event.progress
+        && record.progress.as_ref().is_none_or(|stored| stored.at <= progress.at)
+    {
+        record.progress = Some(progress);
+    }
+    if replay == Ordering::Greater || is_later || state.is_end() {
+        if let Some(stored) = record.job.take() {
+            // The first of twins made by a resend fixes these, so that the job keeps its place in lists.
+            job.created_at = stored.created_at;
+            job.payload = stored.payload;
+        }
+        record.job = Some(job);
+        record.state = event.state;
+        record.phase = phase;
+        record.result = event.result;
+        record.dead_reason = event.dead_reason;
+        record.error = error;
+        record.run_at = event.run_at;
+        record.finished_at = if state.is_end() { event.at } else { 0 };
+    }
+}
+
+fn add_history(runs: &mut Vec<Run>, job: &Job, delivery: u32, run: Option<Run>) {
+    // Each earlier delivery of this copy lost its lease, unless its own report says otherwise.
+    for earlier in delivery.saturating_sub(MAX_INFERRED).max(1)..delivery {
+        let lost = Run {
+            replay: job.replay,
+            step: job.step,
+            delivery: earlier,
+            number: job.attempt(),
+            outcome: Outcome::LeaseLost.into(),
+            ..Run::default()
+        };
+        let mut reported = runs.iter_mut().filter(|run| place(run) == place(&lost)).peekable();
+        if reported.peek().is_none() {
+            runs.push(lost);
+        } else {
+            reported.filter(|run| run.finished_at == 0).for_each(|run| run.outcome = lost.outcome);
+        }
+    }
+    if let Some(run) = run {
+        add_run(runs, run);
+    }
+    runs.sort_by_key(|run| (place(run), run.started_at));
+    runs.drain(..runs.len().saturating_sub(MAX_RUNS));
+}
+
+fn add_run(runs: &mut Vec<Run>, run: Run) {
+    // Delivery counts can roll back when a server is killed, so the start is part of a run's identity.
+    let is_same = |known: &Run| known.started_at == run.started_at || known.started_at == 0;
+    let given_up = runs.iter().any(|known| place(known) == place(&run) && is_presumed_lost(known));
+    match runs.iter_mut().find(|known| place(known) == place(&run) && is_same(known)) {
+        Some(known) if known.finished_at != 0 => {}
+        Some(known) => *known = with_presumption(run, given_up),
+        None => runs.push(with_presumption(run, given_up)),
+    }
+}
+
+fn with_presumption(mut run: Run, given_up: bool) -> Run {
+    if given_up && run.finished_at == 0 {
+        run.set_outcome(Outcome::LeaseLost);
+    }
+    run
+}
+
+fn is_presumed_lost(run: &Run) -> bool {
+    run.finished_at == 0 && run.outcome() == Outcome::LeaseLost
+}
+
+fn place(run: &Run) -> (u32, u32, u32) {
+    (run.replay, run.step, run.delivery)
+}

@@ -1,0 +1,110 @@
+use std::time::Duration;
+
+use crate::{
+    settings::{Backoff, Period, Policy},
+    wire::{DeadReason, Job, Outcome, State},
+};
+
+/// One lost lease is an ordinary crash or deploy. After two, the job may be the cause.
+const SUSPICIOUS_LOSSES: u32 = 2;
+/// A suspect that has been started this often without ever ending is dead, as `crashed`.
+pub const MAX_TRIALS: u32 = 3;
+/// Waits are lengthened by up to this share, so that jobs which failed together do not return together.
+const JITTER: f64 = 0.1;
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The handler returned a result.
+    Succeeded,
+    /// The handler returned an error, or panicked.
+    Failed(Retry),
+    /// The handler ran out of time.
+    TimedOut,
+    /// The handler asked to be called again later.
+    Snoozed(Duration),
+    /// The worker is stopping.
+    HandedBack,
+    /// Someone cancelled the job.
+    Cancelled,
+}
+
+/// When a failed job is worth another attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    /// When its backoff says.
+    Backoff,
+    /// After this long.
+    After(Duration),
+    /// Never.
+    Never,
+}
+
+/// What becomes of a job after a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It has succeeded.
+    Succeed,
+    /// It is cancelled.
+    Cancel,
+    /// It is dead.
+    Dead(DeadReason),
+    /// It runs again.
+    Again {
+        /// How long it waits first.
+        wait: Duration,
+        /// Its state meanwhile. Only `Retrying` uses an attempt.
+        state: State,
+    },
+    /// Another worker may have it by now, and what happens next is that worker's to say.
+    Abandon,
+}
+
+impl Ending {
+    /// The outcome that the job's history shows.
+    pub fn outcome(self, verdict: Verdict) -> Outcome {
+        match self {
+            _ if verdict == Verdict::Abandon => Outcome::LeaseLost,
+            Self::Succeeded => Outcome::Succeeded,
+            Self::Failed(_) => Outcome::Failed,
+            Self::TimedOut => Outcome::TimedOut,
+            Self::Snoozed(_) => Outcome::Snoozed,
+            Self::HandedBack => Outcome::HandedBack,
+            Self::Cancelled => Outcome::Cancelled,
+        }
+    }
+}
+
+/// Decides what becomes of `job`. `chance` is a random number from 0 to 1.
+pub fn decide(job: &Job, policy: &Policy, ending: Ending, lease_held: bool, chance: f64) -> Verdict {
+    let failures = job.attempt().saturating_sub(job.earlier_attempts);
+    let allowed = if job.max_attempts > 0 { job.max_attempts } else { policy.max_attempts };
+    let again = |wait: Duration, state| Verdict::Again { wait: wait.min(Period::MAX), state };
+    match ending {
+        Ending::Succeeded => Verdict::Succeed,
+        Ending::Cancelled => Verdict::Cancel,
+        _ if !lease_held => Verdict::Abandon,
+        Ending::HandedBack => again(Duration::ZERO, State::Queued),
+        Ending::Snoozed(wait) => again(wait, State::Scheduled),
+        Ending::Failed(Retry::Never) => Verdict::Dead(DeadReason::Permanent),
+        _ if failures >= allowed => Verdict::Dead(DeadReason::Exhausted),
+        Ending::Failed(Retry::After(wait)) => again(wait, State::Retrying),
+        Ending::Failed(Retry::Backoff) | Ending::TimedOut => {
+            let own = job.backoff.clone().map(Backoff::from_wire);
+            let wait = own.as_ref().unwrap_or(&policy.backoff).wait_after(failures);
+            again(wait + wait.mul_f64(JITTER * chance), State::Retrying)
+        }
+    }
+}
+
+/// How long one run of `job` may take.
+pub fn timeout(job: &Job, policy: &Policy) -> Duration {
+    if job.timeout_ms > 0 { Duration::from_millis(job.timeout_ms).min(Period::MAX) } else { policy.timeout }
+}
+
+/// Whether `job`, on this delivery, has lost enough leases to be suspected of killing workers.
+///
+/// A delivery count can rise with no run at all, so it never makes a job dead: only trials do.
+pub fn is_suspect(job: &Job, delivery: u32) -> bool {
+    job.lost_leases.saturating_add(delivery.saturating_sub(1)) >= SUSPICIOUS_LOSSES
+}

@@ -1,0 +1,121 @@
+//! Asking the collector.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::Pipeline;
+use crate::{
+    Error, Result,
+    broker::BrokerError,
+    info::JobInfo,
+    wire::{
+        self, ErrorGroup, Filter, List, Message, Nothing, Page, Query, Record, Stats, answer::Answer,
+        query::Ask,
+    },
+};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// For queries that may go through every dead letter.
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Pipeline {
+    /// A job. `NotFound` comes only once the collector has stored all that it had been sent.
+    pub async fn get(&self, id: Uuid) -> Result<Record> {
+        match self.find(id, false).await? {
+            Some(record) => Ok(record),
+            None => self.get_caught_up(id).await,
+        }
+    }
+
+    /// A job, with every event that was written before this call.
+    pub async fn get_caught_up(&self, id: Uuid) -> Result<Record> {
+        self.find(id, true).await?.ok_or(Error::NotFound(id))
+    }
+
+    pub(super) async fn find(&self, id: Uuid, caught_up: bool) -> Result<Option<Record>> {
+        match self.ask(Ask::Get(id.as_bytes().to_vec().into()), caught_up, PATIENCE).await? {
+            Answer::Page(page) => Ok(page.records.into_iter().next()),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// A page of jobs, newest first.
+    pub async fn list(&self, list: List) -> Result<Page> {
+        match self.ask(Ask::List(list), false, LONG_PATIENCE).await? {
+            Answer::Page(page) => Ok(page),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// The counts by queue and state, and the collector's lag.
+    pub async fn stats(&self) -> Result<Stats> {
+        match self.ask(Ask::Stats(Nothing {}), false, PATIENCE).await? {
+            Answer::Stats(stats) => Ok(stats),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// The dead jobs that match, grouped by their error.
+    pub async fn error_groups(&self, filter: Filter) -> Result<Vec<ErrorGroup>> {
+        match self.ask(Ask::ErrorGroups(filter), false, LONG_PATIENCE).await? {
+            Answer::ErrorGroups(groups) => Ok(groups.groups),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// How many jobs match.
+    pub async fn count(&self, filter: Filter) -> Result<u64> {
+        self.ask_for_count(Ask::Count(filter)).await
+    }
+
+    /// Removes up to `limit` of the dead jobs that match. Says how many that was.
+    pub async fn purge(&self, filter: Filter, limit: u32) -> Result<u64> {
+        self.ask_for_count(Ask::Purge(List { filter: Some(filter), limit, cursor: String::new() })).await
+    }
+
+    /// A job as users see it, with a large payload or result fetched if it is JSON.
+    pub async fn describe(&self, mut record: Record) -> Result<JobInfo> {
+        let payload = record.job.as_mut().and_then(|job| job.payload.as_mut());
+        for body in [payload, record.result.as_mut()].into_iter().flatten().filter(|body| body.is_json()) {
+            if let Some(bytes) = self.load(body).await? {
+                *body = wire::Body::json(bytes);
+            }
+        }
+        Ok(JobInfo::from_record(record))
+    }
+
+    async fn ask_for_count(&self, ask: Ask) -> Result<u64> {
+        match self.ask(ask, false, LONG_PATIENCE).await? {
+            Answer::Count(count) => Ok(count),
+            _ => Err(mismatch()),
+        }
+    }
+
+    async fn ask(&self, ask: Ask, caught_up: bool, patience: Duration) -> Result<Answer> {
+        let query = Query { caught_up, ask: Some(ask) }.encode_to_vec();
+        let reply = self.broker().request(self.names().query(), None, query.into(), patience).await;
+        let reply = reply.map_err(|error| match error {
+            BrokerError::NoResponders => {
+                Error::Unavailable("no collector is running, so jobs cannot be looked up".into())
+            }
+            _ if self.broker().is_connected() => {
+                Error::Unavailable("the collector did not answer in time".into())
+            }
+            error => error.into(),
+        })?;
+        match wire::Answer::decode(reply.payload)
+            .ok()
+            .and_then(|answer| answer.answer)
+            .ok_or_else(mismatch)?
+        {
+            Answer::TryAgain(reason) => Err(Error::Unavailable(reason)),
+            Answer::Refusal(refusal) => Err(Error::invalid(refusal.field, refusal.reason)),
+            answer => Ok(answer),
+        }
+    }
+}
+
+fn mismatch() -> Error {
+    Error::Unavailable("the collector's answer was not understood: is it another version?".into())
+}

@@ -1,0 +1,106 @@
+//! Letting a job in: confirm the job, then its first event, then answer.
+
+use opentelemetry::{
+    Context,
+    trace::{Link, TraceContextExt},
+};
+use uuid::Uuid;
+
+use super::Pipeline;
+use crate::{
+    Error, Result, Submission, crash, time, trace,
+    wire::{Event, Job, State},
+};
+
+/// A job that the pipeline has accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Submitted {
+    /// Its id.
+    pub id: Uuid,
+    /// Whether its key had been used already, so that `id` is the earlier job's.
+    pub duplicate: bool,
+}
+
+/// Where a job's trace comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Origin<'a> {
+    /// The job belongs to this trace, or starts one if there is none.
+    Within(&'a Context),
+    /// The job is one of many: it starts a trace of its own, linked to this one.
+    LinkedTo(&'a Context),
+}
+
+impl Pipeline {
+    /// Submits a job. When this succeeds, the job is stored and will end.
+    pub async fn submit(&self, submission: Submission, origin: Origin<'_>) -> Result<Submitted> {
+        let job = submission.into_job(Uuid::now_v7(), time::now())?;
+        self.check_size(job.payload.as_ref().map_or(0, |payload| payload.size()))?;
+        if !job.key.is_empty() {
+            return Box::pin(self.submit_keyed(job, origin)).await;
+        }
+        let id = job.uuid();
+        self.admit(&job).await?;
+        self.accept(job, origin).await?;
+        Ok(Submitted { id, duplicate: false })
+    }
+
+    async fn submit_keyed(&self, mut job: Job, origin: Origin<'_>) -> Result<Submitted> {
+        // A full pipeline still owes a resend the truth, so it is only refused once the key proves new.
+        let admitted = match self.admit(&job).await {
+            Err(error @ Error::Unavailable(_)) => return Err(error),
+            admitted => admitted,
+        };
+        let reserved = self.reserve(&job).await?;
+        crash::point("submit-after-reserve");
+        let is_resend = reserved.reservation.job_id != job.id;
+        job.id = reserved.reservation.job_id.clone();
+        let id = job.uuid();
+        if reserved.reservation.confirmed {
+            return Ok(Submitted { id, duplicate: true });
+        }
+        admitted?;
+        // The first sender was refused, is still at it, or died on the way. Which, only publishing tells.
+        let has_run = is_resend && self.is_claimed(&job).await?;
+        let duplicate = self.accept(job.clone(), origin).await? || has_run;
+        self.confirm(&job, reserved).await;
+        Ok(Submitted { id, duplicate })
+    }
+
+    /// Stores the job and its first event. Says whether the broker had the job already.
+    async fn accept(&self, mut job: Job, origin: Origin<'_>) -> Result<bool> {
+        let span = match origin {
+            Origin::Within(parent) => self.tracer().start(trace::producer("send"), &job, parent),
+            Origin::LinkedTo(request) => {
+                let request = request.span().span_context().clone();
+                let links = Vec::from_iter(request.is_valid().then(|| Link::with_context(request)));
+                self.tracer().start(trace::producer("send").with_links(links), &job, &Context::new())
+            }
+        };
+        trace::adopt(&mut job, &span);
+        let stored = self.store(job).await;
+        stored.inspect_err(|error| trace::fail(&span, "refused", &error.to_string()))
+    }
+
+    async fn store(&self, mut job: Job) -> Result<bool> {
+        self.ensure_queue(&job.queue).await?;
+        self.spill_payload(&mut job).await?;
+        let confirmation = match self.enqueue(&job, job.created_at).await {
+            Ok(confirmation) => confirmation,
+            Err(error) => {
+                if let (Error::Full(_), Some(payload)) = (&error, &job.payload) {
+                    let _ = Box::pin(self.remove_object(&payload.object)).await;
+                }
+                return Err(error);
+            }
+        };
+        crash::point("submit-after-publish");
+        let event = if job.ready_at > job.created_at {
+            Event { run_at: job.ready_at, ..Event::new(job, State::Scheduled) }
+        } else {
+            Event::new(job, State::Queued)
+        };
+        self.record(&event).await?;
+        crash::point("submit-after-event");
+        Ok(confirmation.duplicate)
+    }
+}

@@ -1,0 +1,12 @@
+//! Settings as users write them, in files and in JSON.
+
+mod backoff;
+mod limits;
+mod queue;
+mod units;
+
+pub use backoff::Backoff;
+pub use limits::Limits;
+pub use queue::{Policy, QueueRecord, QueueSettings};
+pub(crate) use queue::{check_max_attempts, check_timeout};
+pub use units::{ByteSize, Period, Rate};

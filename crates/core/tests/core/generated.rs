@@ -1,0 +1,19 @@
+//! A packaged crate cannot reach `proto/`, so the generated code is checked in.
+
+use std::{env, fs, path::Path};
+
+#[test]
+fn the_checked_in_code_matches_the_schemas() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let out = tempfile::tempdir().unwrap();
+    let files = ["job", "event", "query"].map(|name| format!("jetjobs/v1/{name}.proto"));
+    let descriptors = protox::compile(files, [root.join("../../proto")]).unwrap();
+    prost_build::Config::new().bytes(["."]).out_dir(out.path()).compile_fds(descriptors).unwrap();
+
+    let fresh = fs::read_to_string(out.path().join("jetjobs.v1.rs")).unwrap();
+    let checked_in = root.join("src/wire/generated.rs");
+    if env::var_os("UPDATE_GENERATED").is_some() {
+        fs::write(&checked_in, &fresh).unwrap();
+    }
+    assert!(fs::read_to_string(checked_in).unwrap() == fresh, "run this test again with UPDATE_GENERATED=1");
+}

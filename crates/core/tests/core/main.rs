@@ -1,0 +1,4 @@
+//! Tests of the shared crate that need no pipeline.
+#![allow(clippy::unwrap_used)]
+
+mod generated;
