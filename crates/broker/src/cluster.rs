@@ -4,10 +4,9 @@ use std::{
     time::Duration,
 };
 
-use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
-use crate::{Binary, Error, Port, Server, ServerBuilder};
+use crate::{Binary, Error, Port, Server, ServerBuilder, monitoring};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -95,8 +94,8 @@ impl Cluster {
         &mut self.servers
     }
 
-    /// Waits until all servers are healthy and follow one JetStream leader, which finds them all
-    /// current. [`Server::restart`] alone does not wait for this: the peers may be down.
+    /// Waits until all servers are linked and current, and JetStream and each of its streams and
+    /// consumers has a leader. [`Server::restart`] alone does not wait for this: peers may be down.
     pub async fn ready(&self) -> Result<(), Error> {
         let client = reqwest::Client::builder()
             .no_proxy()
@@ -105,7 +104,7 @@ impl Cluster {
             .build()
             .map_err(|error| Error::io("make an HTTP client")(io::Error::other(error)))?;
         let settle = async {
-            while !self.is_settled(&client).await.unwrap_or(false) {
+            while !monitoring::is_settled(&client, &self.monitors).await.unwrap_or(false) {
                 if let Some(index) = self.servers.iter().position(|server| server.pid().is_none()) {
                     return Err(self[index].start_error(format!("n{index} is not running")));
                 }
@@ -116,19 +115,6 @@ impl Cluster {
         timeout(READY_TIMEOUT, settle).await.unwrap_or_else(|_| {
             Err(self[0].start_error(format!("n0 and its peers formed no cluster within {READY_TIMEOUT:?}")))
         })
-    }
-
-    async fn is_settled(&self, client: &reqwest::Client) -> reqwest::Result<bool> {
-        let mut views = Vec::new();
-        for monitor in &self.monitors {
-            let get = |page| client.get(format!("http://{}/{page}", monitor.address())).send();
-            get("healthz").await?.error_for_status()?;
-            views.push(get("jsz").await?.json::<JetStreamReport>().await?.meta_cluster);
-        }
-        let leads = |(index, view): &(usize, &MetaGroup)| view.leader == format!("n{index}");
-        let Some((_, leader)) = views.iter().enumerate().find(leads) else { return Ok(false) };
-        let current = leader.replicas.iter().filter(|peer| peer.current && !peer.offline).count();
-        Ok(current == views.len() - 1 && views.iter().all(|view| view.leader == leader.leader))
     }
 }
 
@@ -144,23 +130,4 @@ impl IndexMut<usize> for Cluster {
     fn index_mut(&mut self, index: usize) -> &mut Server {
         &mut self.servers[index]
     }
-}
-
-#[derive(Deserialize)]
-struct JetStreamReport {
-    meta_cluster: MetaGroup,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct MetaGroup {
-    leader: String,
-    replicas: Vec<Peer>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Peer {
-    current: bool,
-    offline: bool,
 }

@@ -21,6 +21,7 @@ mod cluster;
 mod debian;
 mod error;
 mod lock;
+mod monitoring;
 mod port;
 mod process;
 mod release;
