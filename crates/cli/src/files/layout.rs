@@ -188,7 +188,7 @@ fn find_header(rows: &[Record], extent: usize) -> Result<u64, Error> {
         let is_set_apart = follows_gap(at) && !rest.is_empty() && !follows_gap(at + 1);
         let heads_data = |(column, cell): (usize, &Vec<u8>)| {
             let is_data = |row: &Record| row.cells.get(column).is_some_and(|cell| looks_like_data(cell));
-            !cell.is_empty() && rest.len() >= 2 && rest.iter().all(is_data)
+            !is_missing_value(cell) && rest.len() >= 2 && rest.iter().all(is_data)
         };
         let is_label = row.cells.len() >= extent
             && row.cells != header.cells
@@ -207,4 +207,10 @@ fn find_header(rows: &[Record], extent: usize) -> Result<u64, Error> {
             ),
         )),
     }
+}
+
+/// How spreadsheets and data frames write that a number is not there.
+fn is_missing_value(cell: &[u8]) -> bool {
+    const MARKS: [&str; 9] = ["", "-", "na", "n/a", "nan", "null", "none", "inf", "infinity"];
+    matches!(cell, [b'#', _, ..]) || MARKS.iter().any(|mark| cell.eq_ignore_ascii_case(mark.as_bytes()))
 }
