@@ -18,6 +18,8 @@ const MAX_ENTRIES: u64 = 1_000_000;
 /// A stream's confirmation of a publish.
 #[derive(Deserialize)]
 pub(crate) struct Confirmation {
+    /// Tells a confirmation from the reply of some service that listens on the same subject.
+    pub stream: String,
     /// 0 means that the outcome is not known yet.
     pub seq: u64,
     #[serde(default)]
@@ -54,8 +56,10 @@ pub(crate) fn receipt_subject(origin: &Origin) -> String {
 pub(crate) async fn receipt(broker: &Broker, origin: &Origin) -> Result<Option<Receipt>> {
     let entry = if_present(broker.last_on(JOURNAL, &receipt_subject(origin)).await)?.flatten();
     // Refusals are recorded too.
-    let confirmed =
-        entry.filter(|entry| decode::<Confirmation>(JOURNAL, &entry.payload).is_ok_and(|it| it.seq > 0));
+    let confirmed = entry.filter(|entry| {
+        decode::<Confirmation>(JOURNAL, &entry.payload)
+            .is_ok_and(|it| it.seq > 0 && it.stream == origin.stream)
+    });
     Ok(confirmed.map(|entry| Receipt { entry: entry.sequence, time: entry.time }))
 }
 

@@ -46,6 +46,9 @@ pub(crate) async fn publish(
     headers.insert("Jetjobs-Replay-Of", origin.sequence.to_string());
     let request = Request::new().headers(headers).payload(message.payload.clone());
     match broker.exchange(&origin.subject, request.inbox(journal::receipt_subject(origin))).await? {
+        Confirmation { stream, .. } if stream != origin.stream => {
+            Err(Error::no_answer(&origin.subject, format!("stream {stream} took the copy")))
+        }
         Confirmation { seq: 0, .. } => {
             Err(Error::no_answer(&origin.subject, "the copy is not confirmed yet"))
         }

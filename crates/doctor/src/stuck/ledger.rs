@@ -10,6 +10,8 @@ use crate::acks::{Ack, Kind};
 
 /// An ack can overtake a count on its way here, so no single sample is believed.
 const WITNESSES: usize = 3;
+/// About 100 MB.
+const MAX_HEARD: usize = 3_000_000;
 
 struct Sample {
     delivered: u64,
@@ -52,14 +54,19 @@ impl Ledger {
         if heard.ended {
             return;
         }
-        for sample in &mut self.samples[heard.after..] {
-            sample.heard += u64::from(ack.stream_seq <= sample.delivered);
+        let undelivered = self.samples.partition_point(|sample| sample.delivered < ack.stream_seq);
+        for sample in &mut self.samples[heard.after.max(undelivered)..] {
+            sample.heard += 1;
         }
         *heard = Heard { after: self.samples.len(), ended: matches!(ack.kind, Kind::Done | Kind::Exhausted) };
     }
 
     pub fn is_silent(&self, sequence: u64) -> bool {
         !self.heard.contains_key(&sequence)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.heard.len() >= MAX_HEARD
     }
 
     pub fn has_enough_samples(&self) -> bool {

@@ -15,7 +15,9 @@ use crate::{Broker, Error, Origin, Result, Summary, advisory, journal};
 
 /// The most messages that one search reads.
 const MAX_MESSAGES: usize = 100_000;
-const SAMPLE_EVERY: Duration = Duration::from_millis(40);
+/// Long searches sample less often, to spare the server.
+const SAMPLE_AT_FIRST: Duration = Duration::from_millis(40);
+const SAMPLE_AT_LEAST: Duration = Duration::from_secs(1);
 /// An acked message is removed a moment later, and only after a vote where there are replicas.
 const REMOVAL_LAG: Duration = Duration::from_millis(250);
 const REPLICATED_REMOVAL_LAG: Duration = Duration::from_secs(1);
@@ -97,11 +99,10 @@ async fn by_elimination(
         ledger.sample(now.delivered.stream_seq, now.num_ack_pending);
         let mut above_floor = suspects.range(now.ack_floor.stream_seq + 1..);
         let decided = ledger.is_settled() || !above_floor.any(|(sequence, _)| ledger.is_silent(*sequence));
-        if decided || (started.elapsed() >= patience && ledger.has_enough_samples()) {
+        if decided || ledger.is_full() || (started.elapsed() >= patience && ledger.has_enough_samples()) {
             break now;
         }
-        // Long searches sample less often, which bounds the ledger and the load on the server.
-        sleep(SAMPLE_EVERY.max(started.elapsed() / 100)).await;
+        sleep((started.elapsed() / 100).clamp(SAMPLE_AT_FIRST, SAMPLE_AT_LEAST)).await;
     };
     sleep(if stream.config.num_replicas > 1 { REPLICATED_REMOVAL_LAG } else { REMOVAL_LAG }).await;
     let mut silent = delivered_and_stored(broker, &last).await?;

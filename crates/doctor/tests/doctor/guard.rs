@@ -1,0 +1,59 @@
+use jetjobs_broker::Binary;
+use jetjobs_doctor::{DEAD_LETTERS, DeadLetterFilter, DeadLetters, Guard, Outcome, Remedy};
+use serde_json::json;
+
+use crate::lab::{Lab, bodies};
+use crate::rescue::rescue_all;
+
+pub async fn dead_letters_are_copied_and_replayed_once(binary: Binary) {
+    let (_server, lab) = Lab::start(binary).await;
+    lab.queue("S", json!({"max_deliver": 2})).await;
+    // What is given up on while no guard runs is caught by the next one.
+    drop(Guard::start(&lab.client, "S", "c", false).await.unwrap());
+    lab.fill("S", "failed", 2).await;
+    lab.drain("S", "-NAK").await;
+    let mut guard = Guard::start(&lab.client, "S", "c", false).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(guard.next().await.unwrap().outcome, Outcome::Copied);
+    }
+    assert_eq!(lab.stored("S").await, 2, "originals stay");
+
+    let letters = DeadLetters::new(&lab.client);
+    let letter = letters.next(&DeadLetterFilter::default(), 0).await.unwrap().unwrap();
+    let origin = &letter.origin;
+    assert_eq!((&*origin.stream, &*origin.consumer, &*origin.subject), ("S", "c", "S.work"));
+    assert_eq!((origin.sequence, origin.deliveries), (1, Some(2)));
+    let elsewhere = DeadLetterFilter { stream: Some("T".to_owned()), consumer: None };
+    assert!(letters.next(&elsewhere, 0).await.unwrap().is_none());
+
+    assert_eq!(letters.replay(1).await.unwrap(), Outcome::Copied);
+    assert_eq!(letters.replay(1).await.unwrap(), Outcome::Gone);
+    assert_eq!(rescue_all(&lab, "S", Remedy::DeadLetter).await, [Outcome::AlreadyCopied]);
+    assert_eq!(letters.replay(2).await.unwrap(), Outcome::Copied);
+
+    let replayed = lab.drain("S", "+ACK").await;
+    assert_eq!(bodies(&replayed), ["failed-0", "failed-1"]);
+    let headers = replayed[0].headers.as_ref().unwrap();
+    assert_eq!(replayed[0].subject.as_str(), "S.work");
+    assert_eq!(headers.get_all("Tenant").map(|it| it.as_str()).collect::<Vec<_>>(), ["acme", "zürich: 1"]);
+    assert_eq!(headers.get("Jetjobs-Original-Msg-Id").unwrap().as_str(), "failed-0");
+    assert_eq!((lab.stored("S").await, lab.stored(DEAD_LETTERS).await), (0, 0));
+}
+
+pub async fn an_existing_advisory_stream_is_read(binary: Binary) {
+    let (_server, lab) = Lab::start(binary).await;
+    lab.stream("EVENTS", json!({"subjects": ["$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.>"]})).await;
+    lab.queue("S", json!({"max_deliver": 1})).await;
+    lab.fill("S", "failed", 2).await;
+    lab.drain("S", "-NAK").await;
+    lab.api("STREAM.MSG.DELETE.S", json!({"seq": 1})).await;
+
+    let mut guard = Guard::start(&lab.client, "S", "c", true).await.unwrap();
+    assert_eq!(guard.source(), "EVENTS");
+    assert_eq!(guard.next().await.unwrap().outcome, Outcome::Gone);
+    assert_eq!(guard.next().await.unwrap().outcome, Outcome::Copied);
+    assert_eq!(
+        (lab.stored("S").await, lab.stored(DEAD_LETTERS).await, lab.stored("EVENTS").await),
+        (0, 1, 2)
+    );
+}

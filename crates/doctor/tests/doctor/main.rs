@@ -1,0 +1,57 @@
+//! Every finding and cure, against real servers. Scenarios take the server's binary, and run on each version.
+#![allow(clippy::unwrap_used)]
+
+mod cluster;
+mod findings;
+mod guard;
+mod healthy;
+mod lab;
+mod rescue;
+mod rewind;
+mod service;
+
+macro_rules! on_every_version {
+    ($($module:ident :: $scenario:ident),* $(,)?) => {
+        mod current_server {
+            $(#[tokio::test]
+            async fn $scenario() {
+                crate::$module::$scenario(jetjobs_broker::Binary::find().await.unwrap()).await;
+            })*
+        }
+
+        mod old_servers {
+            on_every_version!(@debian v2_9 "bookworm" $($module $scenario)*);
+            on_every_version!(@debian v2_10 "trixie" $($module $scenario)*);
+        }
+    };
+    (@debian $version:ident $suite:literal $($module:ident $scenario:ident)*) => {
+        mod $version {
+            $(#[tokio::test]
+            #[ignore = "needs Debian's package of an old nats-server"]
+            async fn $scenario() {
+                crate::$module::$scenario(jetjobs_broker::Binary::debian($suite).await.unwrap()).await;
+            })*
+        }
+    };
+}
+
+on_every_version! {
+    rescue::exhausted_messages_are_replayed_once_under_live_traffic,
+    rescue::a_message_waiting_on_a_nak_is_never_touched,
+    rescue::an_interrupted_rescue_neither_loses_nor_doubles,
+    rescue::a_push_consumer_is_rescued,
+    rescue::a_replay_never_evicts_other_work,
+    rescue::a_shared_stream_is_rescued_from_its_advisories,
+    findings::settings_are_found_and_fixed,
+    findings::stalls_are_found_and_fixed,
+    findings::redeliveries_are_explained_and_fixed,
+    findings::limits_are_found_and_fixed,
+    findings::a_broken_mirror_is_found_and_fixed,
+    findings::a_server_that_loses_exhausted_messages_is_named,
+    healthy::busy_and_idle_streams_get_no_finding,
+    guard::dead_letters_are_copied_and_replayed_once,
+    guard::an_existing_advisory_stream_is_read,
+    rewind::history_is_read_again_with_the_same_settings,
+    rewind::a_rewind_that_would_lose_work_is_refused,
+    cluster::a_replicated_stream_is_diagnosed_and_rescued,
+}
