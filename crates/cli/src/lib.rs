@@ -1,3 +1,4 @@
 //! The jetjobs command line.
 
 pub mod files;
+pub mod heal;

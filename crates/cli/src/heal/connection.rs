@@ -1,0 +1,208 @@
+//! How to reach the server: flags win over the environment, and that over a context.
+
+use std::path::Path;
+use std::{env, fmt, fs};
+
+use anyhow::anyhow;
+use async_nats::{ConnectOptions, ServerAddr};
+use jetjobs_doctor::Broker;
+
+use super::Misuse;
+use super::context::{Context, path};
+
+const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
+
+/// The options for connecting to NATS.
+///
+/// The environment is read when connecting and not by the parser, so that a `NATS_URL` in someone's profile
+/// does not turn `dlq list` away from their pipeline.
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "NATS connection", about = None, long_about = None)]
+pub struct Connection {
+    /// Servers, comma-separated [env: NATS_URL] [default: the selected context, else nats://127.0.0.1:4222]
+    #[arg(long, value_name = "URL")]
+    nats: Option<String>,
+    /// A context saved by the nats command line [env: NATS_CONTEXT]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Credentials file [env: NATS_CREDS]
+    #[arg(long, value_name = "FILE")]
+    creds: Option<String>,
+    /// File with an NKey seed [env: NATS_NKEY]
+    #[arg(long, value_name = "FILE")]
+    nkey: Option<String>,
+    /// User name [env: NATS_USER]
+    #[arg(long)]
+    user: Option<String>,
+    /// Password [env: NATS_PASSWORD]
+    #[arg(long)]
+    password: Option<String>,
+    /// Token [env: NATS_TOKEN]
+    #[arg(long, value_name = "TOKEN")]
+    nats_token: Option<String>,
+    /// Certificate authority to trust [env: NATS_CA]
+    #[arg(long, value_name = "FILE")]
+    tlsca: Option<String>,
+    /// Client certificate [env: NATS_CERT]
+    #[arg(long, value_name = "FILE")]
+    tlscert: Option<String>,
+    /// The client certificate's key [env: NATS_KEY]
+    #[arg(long, value_name = "FILE")]
+    tlskey: Option<String>,
+    /// Shake hands with TLS before the server's greeting
+    #[arg(long)]
+    tlsfirst: bool,
+    /// JetStream domain
+    #[arg(long, value_name = "DOMAIN")]
+    js_domain: Option<String>,
+    /// Prefix of reply subjects, where _INBOX is not allowed
+    #[arg(long, value_name = "PREFIX")]
+    inbox_prefix: Option<String>,
+}
+
+/// Any of the fields may hold a secret, the URL included.
+impl fmt::Debug for Connection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Connection").finish_non_exhaustive()
+    }
+}
+
+impl Connection {
+    /// Whether the command line itself names a server or a context.
+    pub fn is_given(&self) -> bool {
+        self.nats.is_some() || self.context.is_some()
+    }
+
+    pub(super) async fn connect(&self) -> anyhow::Result<Broker> {
+        let settings = self.resolve(&Context::directory().unwrap_or_default(), |name| env::var(name).ok())?;
+        let servers: Result<Vec<ServerAddr>, _> =
+            settings.url.split(',').map(|url| url.trim().parse()).collect();
+        let servers =
+            servers.map_err(|_| Misuse(format!("the NATS URL is malformed: write it like {DEFAULT_URL}")))?;
+        let hosts: Vec<String> =
+            servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+        let options = secure(authenticate(&settings, &servers)?, &settings)?;
+        let client = options.name("jetjobs").connect(servers).await;
+        let client =
+            client.map_err(|error| anyhow!("cannot connect to NATS at {}: {error}", hosts.join(", ")))?;
+        Ok(match settings.jetstream_domain.as_str() {
+            "" => Broker::from(&client),
+            domain => Broker::in_domain(&client, domain)?,
+        })
+    }
+
+    fn resolve(&self, contexts: &Path, variable: impl Fn(&str) -> Option<String>) -> Result<Context, Misuse> {
+        let given =
+            |flag: &Option<String>, name| flag.clone().or_else(|| variable(name)).filter(|it| !it.is_empty());
+        // A context named on the command line is more deliberate than a URL in the environment.
+        let url = if self.context.is_some() { self.nats.clone() } else { given(&self.nats, "NATS_URL") };
+        // The selected context's credentials are not for some other server.
+        let name = given(&self.context, "NATS_CONTEXT")
+            .or_else(|| Context::selected(contexts).filter(|_| url.is_none()));
+        let mut settings = name.map(|name| Context::load(contexts, &name)).transpose()?.unwrap_or_default();
+        for (field, value) in [
+            (&mut settings.url, url),
+            (&mut settings.creds, given(&self.creds, "NATS_CREDS")),
+            (&mut settings.nkey, given(&self.nkey, "NATS_NKEY")),
+            (&mut settings.user, given(&self.user, "NATS_USER")),
+            (&mut settings.password, given(&self.password, "NATS_PASSWORD")),
+            (&mut settings.token, given(&self.nats_token, "NATS_TOKEN")),
+            (&mut settings.ca, given(&self.tlsca, "NATS_CA")),
+            (&mut settings.cert, given(&self.tlscert, "NATS_CERT")),
+            (&mut settings.key, given(&self.tlskey, "NATS_KEY")),
+            (&mut settings.jetstream_domain, self.js_domain.clone()),
+            (&mut settings.inbox_prefix, self.inbox_prefix.clone()),
+        ] {
+            if let Some(value) = value {
+                *field = value;
+            }
+        }
+        settings.tls_first |= self.tlsfirst;
+        if settings.url.is_empty() {
+            DEFAULT_URL.clone_into(&mut settings.url);
+        }
+        Ok(settings)
+    }
+}
+
+fn read(what: &str, file: &str) -> Result<String, Misuse> {
+    fs::read_to_string(path(file)).map_err(|error| Misuse(format!("cannot read the {what} file: {error}")))
+}
+
+fn authenticate(settings: &Context, servers: &[ServerAddr]) -> Result<ConnectOptions, Misuse> {
+    let mut options = ConnectOptions::new();
+    if !settings.creds.is_empty() {
+        let parsed = options.credentials(&read("credentials", &settings.creds)?);
+        options = parsed.map_err(|error| Misuse(format!("the credentials file is malformed: {error}")))?;
+    }
+    if !settings.nkey.is_empty() {
+        let text = read("NKey", &settings.nkey)?;
+        let seed = text.lines().map(str::trim).find(|line| line.starts_with("SU"));
+        options = options
+            .nkey(seed.ok_or_else(|| Misuse("the NKey file holds no user seed".to_owned()))?.to_owned());
+    }
+    let in_url = servers
+        .iter()
+        .find_map(|it| Some((decode(it.username()?), decode(it.password().unwrap_or_default()))));
+    let given = Some((settings.user.clone(), settings.password.clone())).filter(|(user, _)| !user.is_empty());
+    options = match given.or(in_url) {
+        // NATS tools take a user without a password for a token.
+        Some((token, password)) if password.is_empty() => options.token(token),
+        Some((user, password)) => options.user_and_password(user, password),
+        None => options,
+    };
+    Ok(if settings.token.is_empty() { options } else { options.token(settings.token.clone()) })
+}
+
+fn decode(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn secure(mut options: ConnectOptions, settings: &Context) -> Result<ConnectOptions, Misuse> {
+    if !settings.ca.is_empty() {
+        read("certificate authority", &settings.ca)?;
+        options = options.add_root_certificates(path(&settings.ca)).require_tls(true);
+    }
+    if settings.cert.is_empty() != settings.key.is_empty() {
+        return Err(Misuse("a client certificate needs both --tlscert and --tlskey".to_owned()));
+    }
+    if !settings.cert.is_empty() {
+        options = options.add_client_certificate(path(&settings.cert), path(&settings.key)).require_tls(true);
+    }
+    if settings.tls_first {
+        options = options.tls_first();
+    }
+    Ok(if settings.inbox_prefix.is_empty() {
+        options
+    } else {
+        options.custom_inbox_prefix(&settings.inbox_prefix)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_selected_context_is_used_unless_a_server_is_named() {
+        let contexts = tempfile::tempdir().unwrap();
+        fs::create_dir(contexts.path().join("context")).unwrap();
+        fs::write(contexts.path().join("context.txt"), "prod\n").unwrap();
+        fs::write(
+            contexts.path().join("context/prod.json"),
+            r#"{"url": "prod", "token": "secret", "new": 1}"#,
+        )
+        .unwrap();
+        let resolve = |connection: Connection, url: Option<&str>| {
+            let variable = |name: &str| url.filter(|_| name == "NATS_URL").map(str::to_owned);
+            let settings = connection.resolve(contexts.path(), variable).unwrap();
+            format!("{} {}", settings.url, settings.token)
+        };
+        let named = || Connection { context: Some("prod".to_owned()), ..Connection::default() };
+
+        assert_eq!(resolve(Connection::default(), None), "prod secret");
+        assert_eq!(resolve(Connection::default(), Some("other")), "other ");
+        assert_eq!(resolve(named(), Some("other")), "prod secret");
+        assert_eq!(resolve(Connection { nats: Some("flag".to_owned()), ..named() }, None), "flag secret");
+    }
+}

@@ -1,0 +1,102 @@
+//! `jetjobs doctor`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jetjobs_doctor::{Code, Options, Report, Scope, Severity, diagnose};
+
+use super::terminal::{self, counted, line, say};
+use super::{Connection, exit_code, watch_time};
+
+const WIDTH: usize = 100;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only this stream
+    stream: Option<String>,
+    /// Only this consumer of it
+    consumer: Option<String>,
+    /// Observe acks for this long, such as 10s, to tell why messages are redelivered
+    #[arg(long, value_name = "DURATION", value_parser = watch_time)]
+    watch: Option<Duration>,
+    /// Also report settings that let messages overtake each other
+    #[arg(long)]
+    ordered: bool,
+    /// Exit 1 on warnings too, not only on problems
+    #[arg(long)]
+    strict: bool,
+    /// Leave out findings with these codes
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    ignore: Vec<Code>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let scope = match (self.stream, self.consumer) {
+            (Some(stream), Some(consumer)) => Scope::Consumer { stream, consumer },
+            (Some(stream), None) => Scope::Streams(vec![stream]),
+            (None, _) => Scope::All,
+        };
+        let mut options = Options::default();
+        (options.watch, options.ordered) = (self.watch, self.ordered);
+        let broker = self.connection.connect().await?;
+        if let Some(watch) = self.watch {
+            say(format!("Watching acks for {watch:?}."));
+        }
+        let mut report = diagnose(broker, scope, options).await?;
+        report.findings.retain(|finding| !self.ignore.contains(&finding.code));
+        if self.json {
+            terminal::json(&report)?;
+        } else {
+            print(&report)?;
+        }
+        let failing = if self.strict { Severity::Warning } else { Severity::Problem };
+        Ok(exit_code(report.worst() < Some(failing)))
+    }
+}
+
+fn print(report: &Report) -> std::io::Result<()> {
+    for finding in &report.findings {
+        let consumer = finding.consumer.as_ref().map(|name| format!(" > {name}")).unwrap_or_default();
+        line(format!("{}: {} in {}{consumer}", finding.severity, finding.code, finding.stream))?;
+        wrap(&finding.message).iter().chain(&wrap(&format!("Fix: {}", finding.fix))).try_for_each(line)?;
+        line("")?;
+    }
+    let tally: Vec<String> = [Severity::Problem, Severity::Warning, Severity::Note]
+        .into_iter()
+        .map(|severity| {
+            (report.findings.iter().filter(|finding| finding.severity == severity).count(), severity)
+        })
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, severity)| counted(count, &severity.to_string()))
+        .collect();
+    let verdict = if tally.is_empty() { "nothing is wrong".to_owned() } else { tally.join(", ") };
+    say(format!(
+        "Examined {} and {}: {verdict}.",
+        counted(report.streams, "stream"),
+        counted(report.consumers, "consumer")
+    ));
+    Ok(())
+}
+
+/// Indented lines. A command in backticks stays on one, so that it can be copied.
+fn wrap(text: &str) -> Vec<String> {
+    let mut in_command = false;
+    let words = text.split(|c| {
+        in_command ^= c == '`';
+        c == ' ' && !in_command
+    });
+    let mut lines: Vec<String> = Vec::new();
+    for word in words {
+        match lines.last_mut() {
+            Some(line) if line.len() + word.len() < WIDTH => line.extend([" ", word]),
+            _ => lines.push(format!("  {word}")),
+        }
+    }
+    lines
+}

@@ -1,0 +1,78 @@
+//! `jetjobs guard`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jetjobs_doctor::{DEAD_LETTERS, Guard, Guarded, Outcome};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Connection;
+use super::terminal::{self, line, say};
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The stream
+    stream: String,
+    /// The consumer to guard
+    consumer: String,
+    /// Remove each original once its copy is confirmed, instead of leaving it for inspection
+    #[arg(long)]
+    remove: bool,
+    /// Print a line of JSON for each message
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let guard =
+            Guard::start(self.connection.connect().await?, &self.stream, &self.consumer, self.remove).await?;
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        say(format!(
+            "Guarding {} > {}: advisories are read from {}, and messages copied to {DEAD_LETTERS}.",
+            self.stream,
+            self.consumer,
+            guard.source()
+        ));
+        if let Some(caveat) = guard.caveat() {
+            say(format!("warning: {caveat}"));
+        }
+        // Stopping at any point is safe: an advisory is acked only after its copy is confirmed.
+        tokio::select! {
+            failure = self.serve(guard) => return failure,
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        say("Stopped. Advisories are still captured, and the next guard picks them up.");
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn serve(&self, mut guard: Guard) -> anyhow::Result<ExitCode> {
+        loop {
+            match guard.next().await {
+                Ok(guarded) => self.report(&guarded)?,
+                Err(error) => {
+                    say(format!("warning: {error}. Trying again."));
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+
+    fn report(&self, Guarded { sequence, origin, outcome, .. }: &Guarded) -> std::io::Result<()> {
+        if self.json {
+            return terminal::json(&json!({"sequence": sequence, "outcome": outcome, "origin": origin}));
+        }
+        line(match (origin, outcome) {
+            (Some(origin), Outcome::Copied) => format!("dead-lettered {sequence} on {}", origin.subject),
+            (Some(origin), _) => format!("already had {sequence} on {}", origin.subject),
+            (None, _) => format!("missed {sequence}: it had left the stream"),
+        })
+    }
+}

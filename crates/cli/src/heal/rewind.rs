@@ -1,0 +1,73 @@
+//! `jetjobs rewind`
+
+use std::process::ExitCode;
+
+use jetjobs_doctor::{Method, Rewind, Start};
+
+use super::terminal::{self, confirm, counted, say};
+use super::{Connection, exit_code};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The stream
+    stream: String,
+    /// The durable consumer to move
+    consumer: String,
+    /// A stream sequence, or a time such as 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "SEQUENCE_OR_TIME", value_parser = start)]
+    from: Start,
+    /// Only say what would happen
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before acting
+    #[arg(long, short)]
+    yes: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn start(text: &str) -> Result<Start, &'static str> {
+    let start = text.parse().map(Start::Sequence).or_else(|_| text.parse().map(Start::Time));
+    start.map_err(|_| "expected a stream sequence, or an RFC 3339 time such as 2026-01-31T09:00:00Z")
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let rewind =
+            Rewind::plan(self.connection.connect().await?, &self.stream, &self.consumer, self.from).await?;
+        let messages = counted(rewind.messages, "message");
+        if !self.json {
+            terminal::line(format!(
+                "{} would read {messages}, from sequence {}.",
+                self.consumer, rewind.sequence
+            ))?;
+        }
+        if rewind.aged_out {
+            say(format!(
+                "warning: that start has aged out. The oldest message left is sequence {}, stored {:.0}.",
+                rewind.first_sequence, rewind.first_time
+            ));
+        }
+        say(match rewind.method {
+            Method::Reset => "The consumer is reset in place. Messages now in flight are delivered again.",
+            _ => {
+                "The consumer is deleted and created again, with the same settings but for its deliver policy. \
+                 Its clients may need a restart."
+            }
+        });
+        let applied = !self.dry_run && confirm("Rewind?", self.yes).await?;
+        if applied {
+            rewind.apply().await?;
+            say(format!("Rewound to sequence {}.", rewind.sequence));
+        }
+        if self.json {
+            let mut report = serde_json::to_value(&rewind)?;
+            report["applied"] = applied.into();
+            terminal::json(&report)?;
+        }
+        Ok(exit_code(applied || self.dry_run))
+    }
+}

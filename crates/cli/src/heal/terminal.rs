@@ -1,0 +1,110 @@
+//! Output. Names, subjects and bodies come from strangers, so everything shown goes through [`printable`].
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Context;
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
+use jiff::Timestamp;
+
+use super::Misuse;
+
+const PREVIEW_CHARS: usize = 60;
+
+/// Control characters, and those that reorder text or break its lines.
+fn is_hazard(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if is_hazard(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// One line for the user, on standard error.
+pub fn say(line: impl AsRef<str>) {
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
+}
+
+/// One line of data, on standard output.
+pub fn line(line: impl AsRef<str>) -> io::Result<()> {
+    write(&printable(line.as_ref()))
+}
+
+fn write(text: &str) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        // A reader such as `head` has seen enough, which is no reason to abandon a rescue.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+/// JSON on one line. The format lets some hazards through unescaped; escaping them changes no value.
+pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
+    let escape = |c: char| if is_hazard(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    write(&serde_json::to_string(value)?.chars().map(escape).collect::<String>())
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    write(&table.trim_fmt())
+}
+
+pub fn preview(text: &str) -> String {
+    match text.char_indices().nth(PREVIEW_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+pub fn age(then: Timestamp) -> String {
+    match Timestamp::now().duration_since(then).as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub fn counted(count: impl ToString, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// Asks, unless `yes` has answered already. With nobody to ask, it refuses to guess.
+pub async fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
+    if yes {
+        return Ok(true);
+    }
+    if !io::stdin().is_terminal() {
+        return Err(
+            Misuse("nothing was changed: there is no terminal to ask on, so pass --yes".to_owned()).into()
+        );
+    }
+    write!(io::stderr(), "{} [y/N] ", printable(question))?;
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await?;
+    let answer = answer.context("cannot read the answer")?.unwrap_or_default();
+    let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+    if !agreed {
+        say("Nothing was changed.");
+    }
+    Ok(agreed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_shown_can_drive_a_terminal() {
+        assert_eq!(printable("\x1b[2J\r\n\u{9b}\u{202e}é"), r"\u{1b}[2J\r\n\u{9b}\u{202e}é");
+    }
+}
