@@ -1,0 +1,142 @@
+//! One schema for all services, read from a TOML file and `JETJOBS_SECTION__KEY` variables.
+
+mod auth;
+mod error;
+mod handlers;
+mod http;
+mod log;
+mod nats;
+mod ops;
+mod reader;
+mod retention;
+mod secret;
+mod sources;
+mod store;
+mod worker;
+
+use std::{collections::BTreeMap, ffi::OsString, fmt::Display, ops::RangeInclusive, path::Path};
+
+pub use auth::Auth;
+pub use error::ConfigError;
+pub use handlers::{Endpoint, Handler, Program, Resident};
+pub use http::Http;
+use jetjobs_core::{
+    Error,
+    broker::Nats,
+    names,
+    pipeline::Plan,
+    settings::{Limits, QueueSettings},
+};
+pub use log::{Log, LogFormat};
+pub use ops::Ops;
+pub use retention::Retention;
+pub use secret::Secret;
+use serde::Deserialize;
+pub use store::{Store, StoreSync};
+pub use worker::{WeightedQueue, Worker};
+
+use self::{error::join, reader::Reader, sources::Sources};
+
+/// The configuration of every service. Each uses the sections that concern it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    /// How to reach the broker.
+    pub nats: Nats,
+    /// The pipeline's bounds.
+    pub limits: Limits,
+    /// Settings by queue.
+    pub queues: BTreeMap<String, QueueSettings>,
+    /// The dispatcher's API and dashboard.
+    pub http: Http,
+    /// Who may use them.
+    pub auth: Auth,
+    /// Probes and metrics of the worker and the collector.
+    pub ops: Ops,
+    /// What is logged, and how.
+    pub log: Log,
+    /// The collector's database.
+    pub store: Store,
+    /// How long things are kept.
+    pub retention: Retention,
+    /// Which jobs a worker takes, and how many.
+    pub worker: Worker,
+    /// Handlers by kind.
+    pub handlers: BTreeMap<String, Handler>,
+}
+
+impl Config {
+    /// Reads `file`, if there is one, and then the environment, which wins.
+    pub fn load(file: Option<&Path>) -> Result<Self, ConfigError> {
+        Self::load_with(file, std::env::vars_os())
+    }
+
+    /// Like [`load`](Self::load), with `variables` as the environment.
+    pub fn load_with(
+        file: Option<&Path>,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Result<Self, ConfigError> {
+        let mut sources = file.map(Sources::from_file).transpose()?.unwrap_or_default();
+        sources.overlay(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())?;
+        Self::read(&sources)
+    }
+
+    /// Reads `text` and nothing else.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        Self::read(&Sources::from_toml(text, None)?)
+    }
+
+    /// What the dispatcher applies to the streams.
+    pub fn plan(&self) -> Plan {
+        Plan { limits: self.limits.clone(), key_life: self.retention.keys.0 }
+    }
+
+    fn read(sources: &Sources) -> Result<Self, ConfigError> {
+        let config = Self::deserialize(Reader::new(sources.tree()))?;
+        config.check().map_err(|error| sources.attribute(error))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), ConfigError> {
+        within("nats", nats::check(&self.nats))?;
+        within("limits", self.limits.check())?;
+        within("http", self.http.check())?;
+        within("auth", self.auth.check())?;
+        within("log", self.log.check())?;
+        within("store", self.store.check())?;
+        within("retention", self.retention.check())?;
+        within("worker", self.worker.check())?;
+        for (name, queue) in &self.queues {
+            let key = join("queues", name);
+            names::check_name("name", name).map_err(|error| ConfigError::new(&key, error))?;
+            within(&key, queue.check())?;
+        }
+        for (kind, handler) in &self.handlers {
+            let key = join("handlers", kind);
+            names::check_kind(kind).map_err(|error| ConfigError::new(&key, error))?;
+            within(&key, handler.check())?;
+        }
+        Ok(())
+    }
+}
+
+/// Puts `section` in front of the field that a check complains about.
+fn within(section: &str, checked: jetjobs_core::Result<()>) -> Result<(), ConfigError> {
+    checked.map_err(|error| match error {
+        Error::Invalid { field, reason } => ConfigError::new(format!("{section}.{field}"), reason),
+        other => ConfigError::new(section, other),
+    })
+}
+
+fn require(field: &str, holds: bool, reason: &str) -> jetjobs_core::Result<()> {
+    if holds { Ok(()) } else { Err(Error::invalid(field, reason)) }
+}
+
+fn between<T: PartialOrd + Display>(
+    field: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> jetjobs_core::Result<()> {
+    let reason = format!("{value} is not between {} and {}", range.start(), range.end());
+    require(field, range.contains(&value), &reason)
+}

@@ -1,0 +1,119 @@
+//! The file and the environment, merged into one tree whose values remember where they came from.
+//!
+//! The `config` crate's own merging would split kinds at their dots, lower the case of queue names
+//! and guess types from the look of a value.
+
+use std::{collections::BTreeMap, ffi::OsString, fs::File, io::Read, path::Path};
+
+use config::{FileFormat, Format, Map, Value};
+
+use super::{ConfigError, error::join};
+
+const PREFIX: &str = "JETJOBS_";
+const SEPARATOR: &str = "__";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Sources {
+    root: Map<String, Value>,
+    /// By key, the variable that set it.
+    variables: BTreeMap<String, String>,
+    file: Option<String>,
+}
+
+impl Sources {
+    pub(super) fn from_file(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| ConfigError::new(&name, error))?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(ConfigError::new(name, "is larger than 1 MiB"));
+        }
+        let text = String::from_utf8(bytes).map_err(|_| ConfigError::new(&name, "must be saved as UTF-8"))?;
+        Self::from_toml(&text, Some(name))
+    }
+
+    pub(super) fn from_toml(text: &str, file: Option<String>) -> Result<Self, ConfigError> {
+        let root = parse_toml(text.trim_start_matches('\u{feff}'), file.as_ref())
+            .map_err(|reason| ConfigError::new(file.as_deref().unwrap_or("configuration"), reason))?;
+        Ok(Self { root, variables: BTreeMap::new(), file })
+    }
+
+    /// Lays the variables that are keys over the file. An empty one counts as not set.
+    pub(super) fn overlay(&mut self, environment: BTreeMap<OsString, OsString>) -> Result<(), ConfigError> {
+        for (variable, value) in environment {
+            let variable = variable.to_string_lossy().into_owned();
+            let Some(path) = variable.strip_prefix(PREFIX) else { continue };
+            if !path.contains(SEPARATOR) || value.is_empty() {
+                continue;
+            }
+            let text = value.into_string().map_err(|_| ConfigError::new(&variable, "is not UTF-8"))?;
+            let key = insert(&mut self.root, "", path, Value::new(Some(&variable), text));
+            self.variables.insert(key, variable);
+        }
+        Ok(())
+    }
+
+    pub(super) fn tree(&self) -> Value {
+        Value::new(None, self.root.clone())
+    }
+
+    /// Adds the source of the key that `error` is about.
+    pub(super) fn attribute(&self, error: ConfigError) -> ConfigError {
+        let inside = format!("{}.", error.key);
+        let variable = self.variables.iter().find(|(key, _)| **key == error.key || key.starts_with(&inside));
+        error.at("", variable.map(|(_, variable)| variable).or(self.file.as_ref()).map(String::as_str))
+    }
+}
+
+/// Whether `value` came from a variable, and so is text whatever it stands for.
+pub(super) fn is_from_variable(value: &Value) -> bool {
+    value.origin().is_some_and(|origin| origin.starts_with(PREFIX) && origin.contains(SEPARATOR))
+}
+
+/// Parses TOML. The error says where and why, but leaves out the line, which may hold a secret.
+pub(super) fn parse_toml(text: &str, origin: Option<&String>) -> Result<Map<String, Value>, String> {
+    FileFormat::Toml.parse(origin, text).map_err(|error| {
+        let is_excerpt =
+            |line: &str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
+        error.to_string().lines().filter(|line| !is_excerpt(line)).collect::<Vec<_>>().join(": ")
+    })
+}
+
+/// Sets the value at `path`, which is the rest of a variable's name, and returns its key.
+fn insert(table: &mut Map<String, Value>, parent: &str, path: &str, value: Value) -> String {
+    let (segment, rest) =
+        path.split_once(SEPARATOR).map_or((path, None), |(first, rest)| (first, Some(rest)));
+    let name = name_for(segment, parent, table);
+    let key = join(parent, &name);
+    let Some(rest) = rest else {
+        table.insert(name, value);
+        return key;
+    };
+    let existing = table.remove(&name);
+    let origin = existing.as_ref().unwrap_or(&value).origin().map(str::to_owned);
+    let mut inner = existing.and_then(|existing| existing.into_table().ok()).unwrap_or_default();
+    let key = insert(&mut inner, &key, rest, value);
+    table.insert(name, Value::new(origin.as_ref(), inner));
+    key
+}
+
+/// The key that one segment of a variable's name stands for.
+fn name_for(segment: &str, parent: &str, table: &Map<String, Value>) -> String {
+    let names_variables = parent.starts_with("handlers.") && parent.ends_with(".env");
+    if names_variables || segment.chars().any(char::is_lowercase) || table.contains_key(segment) {
+        return segment.to_owned();
+    }
+    // Shells allow no `.`, `-` or `:` in a variable's name.
+    let spelt_so = |name: &&String| {
+        name.to_uppercase().replace(['.', '-', ':'], "_") == segment.replace(['.', '-', ':'], "_")
+    };
+    let lower = segment.to_lowercase();
+    if table.contains_key(&lower) {
+        lower
+    } else {
+        table.keys().filter(spelt_so).min().cloned().unwrap_or(lower)
+    }
+}

@@ -1,0 +1,73 @@
+use std::collections::BTreeSet;
+
+use jetjobs_core::{Result, names, settings::Period};
+use serde::{Deserialize, Deserializer, de};
+
+use super::{between, require};
+
+const MAX_WEIGHT: u32 = 1000;
+
+/// The `[worker]` section.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Worker {
+    /// The queues to take jobs from.
+    pub queues: Vec<WeightedQueue>,
+    /// How many jobs run at once.
+    pub concurrency: usize,
+    /// How long running jobs get to finish at shutdown, before they are handed back.
+    pub shutdown_grace: Period,
+}
+
+/// A queue and its share of a worker, written `NAME` or `NAME:WEIGHT`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WeightedQueue {
+    /// The queue.
+    pub name: String,
+    /// Its share, against the other queues' weights.
+    pub weight: u32,
+}
+
+impl Default for Worker {
+    fn default() -> Self {
+        Self {
+            queues: vec![WeightedQueue { name: names::DEFAULT_QUEUE.to_owned(), weight: 1 }],
+            concurrency: 16,
+            shutdown_grace: Period::seconds(25),
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn check(&self) -> Result<()> {
+        require("queues", !self.queues.is_empty(), "needs at least one queue")?;
+        let mut seen = BTreeSet::new();
+        for WeightedQueue { name, weight } in &self.queues {
+            names::check_name("queues", name)?;
+            require("queues", seen.insert(name), &format!("{name} is listed twice"))?;
+            let reason = format!("the weight of {name} must be a number from 1 to {MAX_WEIGHT}");
+            require("queues", (1..=MAX_WEIGHT).contains(weight), &reason)?;
+        }
+        between("concurrency", self.concurrency, 1..=100_000)
+    }
+}
+
+impl<'de> Deserialize<'de> for WeightedQueue {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Text;
+        impl de::Visitor<'_> for Text {
+            type Value = WeightedQueue;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(r#"a queue such as "default", or with a weight, "urgent:5""#)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<WeightedQueue, E> {
+                let (name, weight) = text.split_once(':').unwrap_or((text, "1"));
+                let weight = weight.parse().map_err(|_| E::invalid_type(de::Unexpected::Str(text), &self))?;
+                Ok(WeightedQueue { name: name.to_owned(), weight })
+            }
+        }
+        deserializer.deserialize_str(Text)
+    }
+}

@@ -1,0 +1,45 @@
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+type Check = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
+
+/// What a service's probes answer. Clones share it.
+///
+/// Checks are called on each probe, from another thread: they should read state, not wait.
+#[derive(Clone, Default)]
+pub struct Health {
+    ready: Arc<RwLock<Vec<Check>>>,
+    alive: Arc<RwLock<Vec<Check>>>,
+}
+
+impl Health {
+    /// Alive, and not ready until a first readiness check is added.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a check that fails while the service cannot do its work.
+    pub fn ready_if(&self, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+        self.ready.write().push(Box::new(check));
+    }
+
+    /// Adds a check that fails only when a restart would help.
+    pub fn alive_if(&self, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+        self.alive.write().push(Box::new(check));
+    }
+
+    /// Whether the service can do its work, and if not, why.
+    pub fn readiness(&self) -> Result<(), String> {
+        self.liveness()?;
+        match self.ready.read().as_slice() {
+            [] => Err("starting".to_owned()),
+            checks => checks.iter().try_for_each(|check| check()),
+        }
+    }
+
+    /// Whether the service should be left running, and if not, why.
+    pub fn liveness(&self) -> Result<(), String> {
+        self.alive.read().iter().try_for_each(|check| check())
+    }
+}

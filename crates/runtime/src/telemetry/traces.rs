@@ -1,0 +1,134 @@
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use opentelemetry::{Key, KeyValue, trace::TracerProvider};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    resource::{EnvResourceDetector, ResourceDetector},
+    trace::{BatchConfig, BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter},
+};
+use tracing::{Level, Metadata};
+use tracing_subscriber::{Layer, Registry, filter::filter_fn};
+
+use super::{is_job_span, variable};
+
+/// Spans beyond this many are dropped, so that a slow receiver never holds up a job.
+const QUEUE_SPANS: usize = 32_768;
+const BATCH_SPANS: usize = 2048;
+const BATCH_DELAY: Duration = Duration::from_secs(1);
+
+/// Crates whose spans say nothing about a job.
+const LIBRARIES: [&str; 16] = [
+    "async_nats",
+    "axum",
+    "axum_core",
+    "h2",
+    "hyper",
+    "hyper_util",
+    "log",
+    "mio",
+    "reqwest",
+    "runtime",
+    "rustls",
+    "sqlx",
+    "sqlx_core",
+    "tokio",
+    "tokio_util",
+    "tower",
+];
+
+/// The provider that the standard `OTEL_*` variables describe; none without an endpoint.
+pub(super) fn provider(service_name: &str) -> anyhow::Result<Option<SdkTracerProvider>> {
+    let is = |name, value: &str| variable(name).is_some_and(|set| set.trim().eq_ignore_ascii_case(value));
+    let setting = |name: &str| {
+        let names = [format!("OTEL_EXPORTER_OTLP_TRACES_{name}"), format!("OTEL_EXPORTER_OTLP_{name}")];
+        names.into_iter().find_map(|name| Some((variable(&name)?, name)))
+    };
+    let is_off = is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none");
+    let Some((endpoint, name)) = setting("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
+    let is_http = reqwest::Url::parse(&endpoint).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    ensure!(is_http, "{name}: expected a URL such as http://127.0.0.1:4318");
+    if let Some((protocol, name)) = setting("PROTOCOL") {
+        ensure!(protocol == "http/protobuf", "{name}: only http/protobuf is supported, usually on port 4318");
+    }
+    let otlp =
+        opentelemetry_otlp::SpanExporter::builder().with_http().build().context("OTEL_EXPORTER_OTLP_*")?;
+    let exporter = Watched { otlp, is_failing: AtomicBool::new(false) };
+    let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batching()).build();
+    // The builder reads the sampler and the span limits from the environment.
+    Ok(Some(
+        SdkTracerProvider::builder()
+            .with_resource(resource(service_name))
+            .with_span_processor(processor)
+            .build(),
+    ))
+}
+
+/// Exports handlers' own `tracing` spans, whatever the log level.
+pub(super) fn layer(provider: &SdkTracerProvider) -> Box<dyn Layer<Registry> + Send + Sync> {
+    tracing_opentelemetry::layer()
+        .with_tracer(provider.tracer("jetjobs"))
+        .with_threads(false)
+        .with_tracked_inactivity(false)
+        .with_filter(filter_fn(is_exported).with_max_level_hint(Level::INFO))
+        .boxed()
+}
+
+fn is_exported(metadata: &Metadata<'_>) -> bool {
+    let origin = metadata.target().split("::").next().unwrap_or_default();
+    *metadata.level() <= Level::INFO && !is_job_span(metadata) && !LIBRARIES.contains(&origin)
+}
+
+fn resource(service_name: &str) -> Resource {
+    let given = EnvResourceDetector::new().detect();
+    let name = variable("OTEL_SERVICE_NAME")
+        .or_else(|| given.get(&Key::new("service.name")).map(|name| name.to_string()))
+        .unwrap_or_else(|| service_name.to_owned());
+    let version = given.get(&Key::new("service.version")).unwrap_or(env!("CARGO_PKG_VERSION").into());
+    Resource::builder()
+        .with_service_name(name)
+        .with_attribute(KeyValue::new("service.version", version))
+        .build()
+}
+
+/// Our defaults, where the environment, which the builder has read, says nothing.
+fn batching() -> BatchConfig {
+    let mut batching = BatchConfigBuilder::default();
+    if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
+        batching = batching.with_max_queue_size(QUEUE_SPANS);
+    }
+    if variable("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").is_none() {
+        batching = batching.with_max_export_batch_size(BATCH_SPANS);
+    }
+    if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
+        batching = batching.with_scheduled_delay(BATCH_DELAY);
+    }
+    batching.build()
+}
+
+/// Logs once when exports begin to fail, and once when they work again.
+#[derive(Debug)]
+struct Watched {
+    otlp: opentelemetry_otlp::SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let exported = self.otlp.export(batch).await;
+        match (&exported, self.is_failing.swap(exported.is_err(), Ordering::Relaxed)) {
+            (Err(error), false) => tracing::warn!(%error, "cannot export spans; jobs are not affected"),
+            (Ok(()), true) => tracing::info!("exporting spans again"),
+            _ => {}
+        }
+        exported
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
+    }
+}
