@@ -9,6 +9,9 @@ use tokio::time::{sleep, timeout};
 use crate::{Binary, Error, Port, Server, ServerBuilder, monitoring};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(120);
+/// Longer than an election round, which takes up to nine seconds.
+const FORMING_TIMEOUT: Duration = Duration::from_secs(15);
+const FRESH_STARTS: usize = 2;
 
 /// A JetStream cluster on loopback, of servers named `n0`, `n1` and so on; `cluster[1]` is `n1`.
 ///
@@ -67,7 +70,17 @@ cluster {{
             );
             servers.push(self.server.clone().config(config).start().await?);
         }
-        let cluster = Cluster { servers, monitors, _routes: routes };
+        let mut cluster = Cluster { servers, monitors, _routes: routes };
+        // Now and then 2.10 servers that start together never all hear of a leader. They hold
+        // nothing yet, so they can start over.
+        for _ in 0..FRESH_STARTS {
+            if let Ok(settled) = timeout(FORMING_TIMEOUT, cluster.ready()).await {
+                return settled.map(|()| cluster);
+            }
+            for server in cluster.servers() {
+                server.restart().await?;
+            }
+        }
         cluster.ready().await?;
         Ok(cluster)
     }
