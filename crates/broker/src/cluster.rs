@@ -4,6 +4,7 @@ use std::{
     time::Duration,
 };
 
+use async_nats::jetstream::{self, stream};
 use tokio::time::{sleep, timeout};
 
 use crate::{Binary, Error, Port, Server, ServerBuilder, monitoring};
@@ -74,14 +75,16 @@ cluster {{
         // Now and then 2.10 servers that start together never all hear of a leader. They hold
         // nothing yet, so they can start over.
         for _ in 0..FRESH_STARTS {
-            if let Ok(settled) = timeout(FORMING_TIMEOUT, cluster.ready()).await {
+            if let Ok(settled) = timeout(FORMING_TIMEOUT, cluster.formed()).await {
                 return settled.map(|()| cluster);
             }
             for server in cluster.servers() {
                 server.restart().await?;
             }
         }
-        cluster.ready().await?;
+        let stalled =
+            || cluster[0].start_error(format!("n0 and its peers held no stream within {READY_TIMEOUT:?}"));
+        timeout(READY_TIMEOUT, cluster.formed()).await.map_err(|_| stalled())??;
         Ok(cluster)
     }
 }
@@ -128,6 +131,29 @@ impl Cluster {
         timeout(READY_TIMEOUT, settle).await.unwrap_or_else(|_| {
             Err(self[0].start_error(format!("n0 and its peers formed no cluster within {READY_TIMEOUT:?}")))
         })
+    }
+
+    /// A new leader places no replica on a peer until that peer has reported its resources, which
+    /// no monitoring page shows. So a stream is placed on every server, and removed again.
+    async fn formed(&self) -> Result<(), Error> {
+        const PROBE: &str = "cluster-probe";
+        const MAX_REPLICAS: usize = 5;
+        self.ready().await?;
+        // A cluster that wants a login cannot be probed.
+        let Ok(client) = async_nats::connect(self[0].url()).await else { return Ok(()) };
+        let jetstream = jetstream::new(client);
+        let probe = stream::Config {
+            name: PROBE.to_owned(),
+            num_replicas: self.servers.len().min(MAX_REPLICAS),
+            storage: stream::StorageType::Memory,
+            ..Default::default()
+        };
+        while jetstream.create_stream(probe.clone()).await.is_err()
+            || jetstream.delete_stream(PROBE).await.is_err()
+        {
+            sleep(Duration::from_millis(50)).await;
+        }
+        self.ready().await
     }
 }
 

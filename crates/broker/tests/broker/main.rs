@@ -24,7 +24,13 @@ async fn store_one(url: &str, num_replicas: usize) {
     let jetstream = jetstream_at(url).await;
     let config = jetstream::stream::Config { name: "kept".into(), num_replicas, ..Default::default() };
     jetstream.create_stream(config).await.unwrap();
-    jetstream.publish("kept", "one".into()).await.unwrap().await.unwrap();
+    // In a cluster, word of a new stream's subjects reaches the other servers a moment later.
+    let publish = async {
+        while let Err(error) = jetstream.publish("kept", "one".into()).await.unwrap().await {
+            assert_eq!(error.kind(), jetstream::context::PublishErrorKind::StreamNotFound);
+        }
+    };
+    tokio::time::timeout(PATIENCE, publish).await.unwrap();
 }
 
 async fn stored(url: &str) -> u64 {
