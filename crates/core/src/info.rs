@@ -215,6 +215,13 @@ pub struct Attempt {
     pub error: Option<String>,
 }
 
+impl Progress {
+    #[doc(hidden)]
+    pub fn from_wire(progress: wire::Progress) -> Self {
+        Self { fraction: progress.fraction, message: non_empty(progress.message) }
+    }
+}
+
 impl JobInfo {
     #[doc(hidden)]
     pub fn from_record(record: wire::Record) -> Self {
@@ -240,9 +247,7 @@ impl JobInfo {
             created_at: time::timestamp(job.created_at).unwrap_or_default(),
             run_at: time::timestamp(record.run_at),
             finished_at: time::timestamp(record.finished_at),
-            progress: record
-                .progress
-                .map(|p| Progress { fraction: p.fraction, message: non_empty(p.message) }),
+            progress: record.progress.map(Progress::from_wire),
             replays: job.replay,
             attempts: record.runs.into_iter().map(|run| attempt(run, last_start)).collect(),
         }

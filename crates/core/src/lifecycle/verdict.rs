@@ -60,6 +60,19 @@ pub enum Verdict {
     Abandon,
 }
 
+impl Verdict {
+    /// The state in which it leaves the job.
+    pub fn state(self) -> State {
+        match self {
+            Self::Succeed => State::Succeeded,
+            Self::Cancel => State::Cancelled,
+            Self::Dead(_) => State::Dead,
+            Self::Again { state, .. } => state,
+            Self::Abandon => State::Queued,
+        }
+    }
+}
+
 impl Ending {
     /// The outcome that the job's history shows.
     pub fn outcome(self, verdict: Verdict) -> Outcome {

@@ -65,8 +65,9 @@ impl Pipeline {
             return self.hop(&mut hop, &delivery.receipt).await;
         }
         // The broker's clock has said that it is due. If ours is behind, it must not go round again.
-        let next = Job { ready_at: job.ready_at.min(time::now()), ..job.next_step() };
-        let _span = self.tracer().start(trace::producer("forward"), &next, &trace::of(&next));
+        let now = time::now();
+        let next = Job { ready_at: job.ready_at.min(now), scheduled_at: now, ..job.next_step() };
+        self.tracer().waited("delay", &job, &trace::of(&job), job.scheduled_at.max(job.created_at));
         let mut hop = Hop { event: Some(Event::new(next.clone(), State::Queued)), next: Some(next) };
         self.hop(&mut hop, &delivery.receipt).await
     }

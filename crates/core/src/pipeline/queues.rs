@@ -16,6 +16,7 @@ use crate::{
 
 const LIMITS_KEY: &str = "limits";
 const QUEUE_PREFIX: &str = "queue.";
+const LEASE_NOTICE: Duration = Duration::from_millis(300);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The pipeline's settings, as every service sees them.
@@ -85,6 +86,7 @@ impl Pipeline {
         let record = loop {
             let (old, revision) = self.read_queue(name).await?;
             let mut record = old.clone().unwrap_or_default();
+            let old_lease = if old.is_some() { record.policy().lease } else { Duration::ZERO };
             change(&mut record);
             record.configured.check()?;
             record.live.check()?;
@@ -95,6 +97,10 @@ impl Pipeline {
                 None => self.reconcile_consumer(&self.consumer_of(name, &record)).await?,
             }
             if self.settings_bucket().swap(&key(name), revision, to_json(&record)).await?.is_some() {
+                if record.policy().lease < old_lease {
+                    // Workers renew by the new lease first, or the server would take their jobs away.
+                    tokio::time::sleep(LEASE_NOTICE).await;
+                }
                 break record;
             }
         };

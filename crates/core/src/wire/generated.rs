@@ -49,6 +49,9 @@ pub struct Job {
     pub traceparent: ::prost::alloc::string::String,
     #[prost(string, tag = "18")]
     pub tracestate: ::prost::alloc::string::String,
+    /// When this copy was put into job-schedule, if that was after `created_at`.
+    #[prost(int64, tag = "19")]
+    pub scheduled_at: i64,
 }
 /// A payload or a result: the user's bytes, never reinterpreted.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -1,0 +1,129 @@
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
+
+use jetjobs_core::{
+    Error, Pipeline,
+    lifecycle::Ending,
+    settings::Limits,
+    time, trace,
+    wire::{self, clip},
+};
+use parking_lot::Mutex;
+use tokio::{sync::SetOnce, time::Instant};
+use uuid::Uuid;
+
+use crate::Client;
+
+const MAX_PROGRESS_BYTES: usize = 1024;
+
+/// What a handler knows besides its payload: the application's state, and the run it is in.
+pub struct Context<S = ()> {
+    pub(crate) state: Arc<S>,
+    pub(crate) run: Arc<Run>,
+}
+
+/// One run of a job, shared by its handler and the worker.
+pub(crate) struct Run {
+    pub(crate) job: wire::Job,
+    pub(crate) started_at: i64,
+    pub(crate) span: opentelemetry::Context,
+    /// Absent in a trial.
+    pub(crate) pipeline: Option<Pipeline>,
+    pub(crate) signals: Signals,
+}
+
+/// What the worker and the handler tell each other while it runs.
+#[derive(Default)]
+pub(crate) struct Signals {
+    /// Why the run must stop. The first reason stands.
+    pub(crate) stop: SetOnce<Ending>,
+    /// Whether the handler has looked at `stop`, and so may have something to tidy up.
+    pub(crate) is_listening: AtomicBool,
+    /// When the handler got a thread. Its timeout runs from then.
+    pub(crate) called_at: OnceLock<Instant>,
+    pub(crate) progress: Mutex<Option<wire::Progress>>,
+}
+
+impl<S> Context<S> {
+    /// The state that was given to [`crate::Worker::builder`].
+    pub fn state(&self) -> &S {
+        &self.state
+    }
+
+    /// The job's id. It is the same on every run, so it makes a good idempotency key for side effects.
+    pub fn id(&self) -> Uuid {
+        self.run.job.uuid()
+    }
+
+    /// The job's kind.
+    pub fn kind(&self) -> &str {
+        &self.run.job.kind
+    }
+
+    /// The job's queue.
+    pub fn queue(&self) -> &str {
+        &self.run.job.queue
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.run.job.attempt()
+    }
+
+    /// The W3C `traceparent` of this attempt, to hand to another process.
+    pub fn traceparent(&self) -> Option<String> {
+        Some(trace::traceparent(&self.run.span)).filter(|traceparent| !traceparent.is_empty())
+    }
+
+    /// The W3C `tracestate` that goes with it.
+    pub fn tracestate(&self) -> Option<String> {
+        Some(self.run.job.tracestate.clone()).filter(|tracestate| !tracestate.is_empty())
+    }
+
+    /// Reports how far the job has come, from 0 to 1. Call it at will: the latest is sent twice a second.
+    pub fn progress(&self, fraction: f64, message: &str) {
+        let fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
+        let message = clip(message.to_owned(), MAX_PROGRESS_BYTES);
+        *self.run.signals.progress.lock() = Some(wire::Progress { fraction, message, at: time::now() });
+    }
+
+    /// Completes when the job is cancelled, times out, or is handed back by a worker that is stopping.
+    ///
+    /// A handler that has called this, or [`Self::is_stopped`], then has a second to tidy up, and
+    /// what it returns is ignored. Any other handler is simply dropped.
+    pub fn stopped(&self) -> impl Future<Output = ()> + Send + '_ {
+        let signals = &self.run.signals;
+        signals.is_listening.store(true, Ordering::Relaxed);
+        async { _ = signals.stop.wait().await }
+    }
+
+    /// Whether [`Self::stopped`] has completed. Blocking code cannot be dropped, so it should ask.
+    pub fn is_stopped(&self) -> bool {
+        self.run.signals.is_listening.store(true, Ordering::Relaxed);
+        self.run.signals.stop.initialized()
+    }
+
+    /// The size of the largest result that the pipeline takes.
+    pub fn max_result_bytes(&self) -> u64 {
+        let configured = self.run.pipeline.as_ref().map(|pipeline| pipeline.settings().borrow().limits.body);
+        configured.unwrap_or(Limits::default().body).0
+    }
+
+    /// A client on the worker's connection, whose jobs join this one's trace.
+    ///
+    /// A handler can run twice, so give them keys made from [`Self::id`]. It fails only in a
+    /// [`crate::testing::Trial`], which has no broker.
+    pub fn client(&self) -> Result<Client, Error> {
+        let pipeline =
+            self.run.pipeline.clone().ok_or_else(|| Error::Misconfigured("a trial has no broker".into()))?;
+        Ok(Client { pipeline, parent: Some(self.run.span.clone()) })
+    }
+}
+
+impl<S> Clone for Context<S> {
+    fn clone(&self) -> Self {
+        Self { state: Arc::clone(&self.state), run: Arc::clone(&self.run) }
+    }
+}

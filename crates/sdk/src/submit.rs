@@ -1,0 +1,83 @@
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use jetjobs_core::{Error, Start, Submission, pipeline::Origin};
+use jiff::Timestamp;
+
+use crate::{Backoff, Body, Client, Handle};
+
+/// A job about to be submitted. Awaiting it gives a [`Handle`] once the broker has stored the job.
+#[must_use = "a job is only submitted when this is awaited"]
+pub struct Submit<Output> {
+    client: Client,
+    submission: Result<Submission, Error>,
+    read: fn(Body) -> Result<Output, Error>,
+}
+
+impl<Output> Submit<Output> {
+    pub(crate) fn new(
+        client: Client,
+        submission: Result<Submission, Error>,
+        read: fn(Body) -> Result<Output, Error>,
+    ) -> Self {
+        Self { client, submission, read }
+    }
+
+    /// Makes resending safe: while the key is kept, it stands for one job in its queue.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        self.with(|job| job.key = Some(key.into()))
+    }
+
+    /// Sends the job to this queue.
+    pub fn queue(self, queue: impl Into<String>) -> Self {
+        self.with(|job| job.queue = Some(queue.into()))
+    }
+
+    /// Lets the job start no sooner than this long from now.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.with(|job| job.start = Some(Start::After(delay)))
+    }
+
+    /// Lets the job start no sooner than this. jiff's, chrono's and time's instants all convert.
+    pub fn run_at(self, time: impl Into<SystemTime>) -> Self {
+        self.with(|job| {
+            job.start = Some(Start::At(Timestamp::try_from(time.into()).unwrap_or(Timestamp::MAX)))
+        })
+    }
+
+    /// Overrides the queue's number of attempts.
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        self.with(|job| job.max_attempts = Some(attempts))
+    }
+
+    /// Overrides the queue's waits between attempts.
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        self.with(|job| job.backoff = Some(backoff))
+    }
+
+    /// Overrides the queue's limit on the length of one attempt.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|job| job.timeout = Some(timeout))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Submission)) -> Self {
+        if let Ok(submission) = &mut self.submission {
+            change(submission);
+        }
+        self
+    }
+}
+
+impl<Output: 'static> IntoFuture for Submit<Output> {
+    type Output = Result<Handle<Output>, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { client, submission, read } = self;
+        Box::pin(async move {
+            let submitted =
+                client.pipeline.submit(submission?, Origin::Within(&client.current_span())).await?;
+            Ok(Handle { client, id: submitted.id, is_duplicate: submitted.duplicate, read })
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! Running a handler in a unit test, with no broker.
+//!
+//! ```
+//! use jetjobs::{Context, Job, JobError, testing::Trial};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Halve(u32);
+//!
+//! impl Job for Halve {
+//!     const KIND: &'static str = "halve";
+//!     type Output = u32;
+//! }
+//!
+//! async fn halve(Halve(n): Halve, _cx: Context) -> Result<u32, JobError> {
+//!     if n % 2 == 0 { Ok(n / 2) } else { Err(JobError::permanent("odd")) }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! assert_eq!(Trial::new(()).run(halve, Halve(8)).await.unwrap(), 4);
+//! assert!(Trial::new(()).run(halve, Halve(7)).await.unwrap_err().is_permanent());
+//! # }
+//! ```
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jetjobs_core::{lifecycle::Ending, names::DEFAULT_QUEUE, time, wire};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::{
+    Body, Context, Job, JobError, Progress,
+    context::{Run, Signals},
+    worker::call_typed,
+};
+
+/// Calls a handler as a worker would: payload and result go through JSON.
+pub struct Trial<S> {
+    state: Arc<S>,
+    attempt: u32,
+    stop: CancellationToken,
+    latest: Mutex<Option<Arc<Run>>>,
+}
+
+impl<S> Trial<S> {
+    /// A trial of a job's first attempt, with this application state.
+    pub fn new(state: S) -> Self {
+        Self { state: Arc::new(state), attempt: 1, stop: CancellationToken::new(), latest: Mutex::default() }
+    }
+
+    /// Makes it a later attempt.
+    #[must_use]
+    pub fn attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
+    }
+
+    /// The application state, to see what the handler did to it.
+    pub fn state(&self) -> &S {
+        &self.state
+    }
+
+    /// Runs a typed handler to its end.
+    pub async fn run<J: Job, F>(
+        &self,
+        handler: impl FnOnce(J, Context<S>) -> F,
+        job: J,
+    ) -> Result<J::Output, JobError>
+    where
+        F: Future<Output = Result<J::Output, JobError>>,
+    {
+        let payload = Body::of(&job).map_err(JobError::permanent)?;
+        let result = self.drive(J::KIND, J::QUEUE, |cx| call_typed(handler, payload, cx)).await?;
+        result.parse_as("result").map_err(JobError::permanent)
+    }
+
+    /// Runs a handler of bytes to its end, as the kind `trial`.
+    pub async fn run_raw<F>(
+        &self,
+        handler: impl FnOnce(Body, Context<S>) -> F,
+        payload: Body,
+    ) -> Result<Body, JobError>
+    where
+        F: Future<Output = Result<Body, JobError>>,
+    {
+        self.drive("trial", DEFAULT_QUEUE, |cx| handler(payload, cx)).await
+    }
+
+    /// Completes [`Context::stopped`], as a cancellation would. The handler is not dropped.
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// What the handler last reported.
+    pub fn progress(&self) -> Option<Progress> {
+        self.latest.lock().as_ref()?.signals.progress.lock().clone().map(Progress::from_wire)
+    }
+
+    async fn drive<F: Future>(
+        &self,
+        kind: &str,
+        queue: &str,
+        call: impl FnOnce(Context<S>) -> F,
+    ) -> F::Output {
+        let job = wire::Job {
+            id: Bytes::copy_from_slice(Uuid::now_v7().as_bytes()),
+            kind: kind.to_owned(),
+            queue: queue.to_owned(),
+            attempts: self.attempt.saturating_sub(1),
+            ..wire::Job::default()
+        };
+        let span = opentelemetry::Context::current();
+        let run =
+            Arc::new(Run { job, started_at: time::now(), span, pipeline: None, signals: Signals::default() });
+        *self.latest.lock() = Some(Arc::clone(&run));
+        let relay_stop = async {
+            self.stop.cancelled().await;
+            let _ = run.signals.stop.set(Ending::Cancelled);
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = relay_stop => never,
+            output = call(Context { state: Arc::clone(&self.state), run: Arc::clone(&run) }) => output,
+        }
+    }
+}

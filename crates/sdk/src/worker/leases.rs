@@ -1,0 +1,165 @@
+//! The messages in hand, and keeping them ours.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use jetjobs_core::{
+    Pipeline,
+    broker::{Delivery, Receipt},
+};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::context::Run;
+
+/// Short against the shortest lease, which is a second.
+const TICK: Duration = Duration::from_millis(100);
+/// How many settled messages are remembered, in case their acks were lost with the connection.
+const REMEMBERED: usize = 16_384;
+
+/// A message's sequence and time. The time tells it from one of a stream that was made anew.
+type Key = (u64, i64);
+
+#[derive(Default)]
+pub(super) struct Leases {
+    state: Mutex<State>,
+    first_taken: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    held: HashMap<Key, Held>,
+    settled: VecDeque<Key>,
+}
+
+struct Held {
+    queue: Arc<str>,
+    receipt: Receipt,
+    /// The server's clock on the lease started no earlier than this.
+    renewed_at: Instant,
+    length: Duration,
+    /// Whether there was a gap, in which another worker may have been given the message.
+    has_lapsed: bool,
+    is_renewing: bool,
+    run: Option<Arc<Run>>,
+}
+
+/// What a delivery is to this worker.
+pub(super) enum Arrival {
+    /// A message to work on.
+    New(Lease),
+    /// One that it is working on already. The lease on it is good again.
+    InHand,
+    /// One that it has settled. Only the ack went missing.
+    Settled,
+}
+
+/// One message's lease. It is renewed until this is dropped.
+pub(super) struct Lease {
+    leases: Arc<Leases>,
+    key: Key,
+}
+
+impl Leases {
+    pub(super) fn take(self: &Arc<Self>, delivery: &Delivery, queue: &Arc<str>, length: Duration) -> Arrival {
+        let key = (delivery.sequence, delivery.stored_at);
+        let mut state = self.state.lock();
+        if let Some(held) = state.held.get_mut(&key) {
+            (held.renewed_at, held.length, held.has_lapsed) = (delivery.pulled_at, length, false);
+            return Arrival::InHand;
+        }
+        if delivery.count > 1 && state.settled.contains(&key) {
+            return Arrival::Settled;
+        }
+        if state.held.is_empty() {
+            self.first_taken.notify_one();
+        }
+        let held = Held {
+            queue: Arc::clone(queue),
+            receipt: delivery.receipt.clone(),
+            renewed_at: delivery.pulled_at,
+            length,
+            has_lapsed: false,
+            is_renewing: false,
+            run: None,
+        };
+        state.held.insert(key, held);
+        Arrival::New(Lease { leases: Arc::clone(self), key })
+    }
+
+    /// The runs in progress.
+    pub(super) fn runs(&self) -> Vec<Arc<Run>> {
+        self.state.lock().held.values().filter_map(|held| held.run.clone()).collect()
+    }
+
+    /// Renews each lease after a third of its length. It sleeps while there is none.
+    pub(super) async fn keep_alive(self: &Arc<Self>, pipeline: &Pipeline) {
+        loop {
+            if self.state.lock().held.is_empty() {
+                self.first_taken.notified().await;
+            }
+            tokio::time::sleep(TICK).await;
+            for (key, held) in &mut self.state.lock().held {
+                let length = pipeline.queue(&held.queue).policy.lease;
+                if !held.is_renewing && held.renewed_at.elapsed() >= length.min(held.length) / 3 {
+                    held.is_renewing = true;
+                    tokio::spawn(Arc::clone(self).renew(
+                        pipeline.clone(),
+                        *key,
+                        held.receipt.clone(),
+                        length,
+                    ));
+                }
+            }
+        }
+    }
+
+    async fn renew(self: Arc<Self>, pipeline: Pipeline, key: Key, receipt: Receipt, length: Duration) {
+        let asked_at = Instant::now();
+        let renewed = pipeline.broker().renew(&receipt, length / 3).await;
+        if let Some(held) = self.state.lock().held.get_mut(&key) {
+            held.is_renewing = false;
+            if renewed.is_ok() {
+                (held.has_lapsed, held.renewed_at, held.length) = (!held.is_good(), asked_at, length);
+            }
+        }
+    }
+}
+
+impl Held {
+    fn is_good(&self) -> bool {
+        !self.has_lapsed && self.renewed_at.elapsed() < self.length
+    }
+}
+
+impl Lease {
+    /// Whether it is certain that no other worker has been given the message.
+    pub(super) fn is_held(&self) -> bool {
+        self.leases.state.lock().held.get(&self.key).is_some_and(Held::is_good)
+    }
+
+    /// Makes the run visible to cancellations, shutdown and the roster; or, with none, ends that.
+    pub(super) fn set_run(&self, run: Option<Arc<Run>>) {
+        if let Some(held) = self.leases.state.lock().held.get_mut(&self.key) {
+            held.run = run;
+        }
+    }
+
+    /// Ends the lease of a message that has been acked.
+    pub(super) fn settled(self) {
+        let settled = &mut self.leases.state.lock().settled;
+        if settled.len() == REMEMBERED {
+            settled.pop_front();
+        }
+        settled.push_back(self.key);
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.leases.state.lock().held.remove(&self.key);
+    }
+}

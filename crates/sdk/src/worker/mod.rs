@@ -1,0 +1,174 @@
+//! The worker: its builder here, and what it does in the order that a job meets it.
+//!
+//! A [`lane`] pulls one queue's jobs for free [`slots`]; [`leases`] keeps them alive; [`execute`]
+//! takes each through [`attempt`] to its settlement. All of that runs on the [`engine`]'s own
+//! thread, so that no handler can starve it.
+
+mod attempt;
+mod engine;
+mod execute;
+mod lane;
+mod leases;
+mod metrics;
+mod monitor;
+mod slots;
+mod suspects;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use jetjobs_core::{
+    Error,
+    names::{DEFAULT_QUEUE, check_kind, check_name},
+};
+pub use monitor::Monitor;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Body, Context, Job, JobError, Nats, context::Run};
+
+const MAX_CONCURRENCY: usize = 50_000;
+const MAX_WEIGHT: u32 = 1000;
+
+type Handler = Arc<dyn Fn(Body, Arc<Run>) -> BoxFuture<'static, Result<Body, JobError>> + Send + Sync>;
+
+/// Runs handlers on a pipeline's jobs.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker<S> {
+    state: Arc<S>,
+    setup: Setup,
+    implied_queues: BTreeSet<&'static str>,
+    /// The first mistake in the setup, reported by `run`.
+    mistake: Option<Error>,
+}
+
+struct Setup {
+    handlers: HashMap<Arc<str>, Handler>,
+    queues: Vec<(Arc<str>, u32)>,
+    concurrency: usize,
+    shutdown_grace: Duration,
+    monitor: Monitor,
+}
+
+impl<S: Send + Sync + 'static> Worker<S> {
+    /// Begins a worker whose handlers share `state`.
+    pub fn builder(state: S) -> Self {
+        let setup = Setup {
+            handlers: HashMap::new(),
+            queues: Vec::new(),
+            concurrency: 16,
+            shutdown_grace: Duration::from_secs(25),
+            monitor: Monitor::new(),
+        };
+        Self { state: Arc::new(state), setup, implied_queues: BTreeSet::new(), mistake: None }
+    }
+
+    /// Adds the handler for jobs of type `J`. A payload that is no `J` is dead-lettered.
+    pub fn handle<J, H, F>(mut self, handler: H) -> Self
+    where
+        J: Job,
+        H: Fn(J, Context<S>) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<J::Output, JobError>> + Send + 'static,
+    {
+        self.implied_queues.insert(J::QUEUE);
+        let handler = Arc::new(handler);
+        self.handle_raw(J::KIND, move |payload, cx| {
+            let handler = Arc::clone(&handler);
+            call_typed(move |job, cx| handler(job, cx), payload, cx)
+        })
+    }
+
+    /// Adds a handler that takes and gives bytes.
+    pub fn handle_raw<H, F>(mut self, kind: &str, handler: H) -> Self
+    where
+        H: Fn(Body, Context<S>) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<Body, JobError>> + Send + 'static,
+    {
+        let state = Arc::clone(&self.state);
+        let handler: Handler = Arc::new(move |payload, run| {
+            Box::pin(handler(payload, Context { state: Arc::clone(&state), run }))
+        });
+        let is_repeat = self.setup.handlers.insert(kind.into(), handler).is_some();
+        self.check(check_kind(kind)).require(!is_repeat, "kind", format!("{kind} has two handlers"))
+    }
+
+    /// Works on this queue. While several have jobs, free slots go to them in the ratio of their weights.
+    ///
+    /// With no queue named, the worker takes the [`Job::QUEUE`] of each typed handler, or else `default`.
+    pub fn queue(mut self, name: &str, weight: u32) -> Self {
+        let is_repeat = self.setup.queues.iter().any(|(known, _)| **known == *name);
+        self.setup.queues.push((name.into(), weight));
+        self.check(check_name("queue", name))
+            .require(!is_repeat, "queue", format!("{name} is named twice"))
+            .require(
+                (1..=MAX_WEIGHT).contains(&weight),
+                "weight",
+                format!("must be between 1 and {MAX_WEIGHT}"),
+            )
+    }
+
+    /// How many jobs it runs at once. The default is 16.
+    pub fn concurrency(mut self, slots: usize) -> Self {
+        self.setup.concurrency = slots;
+        self.require(
+            (1..=MAX_CONCURRENCY).contains(&slots),
+            "concurrency",
+            format!("must be between 1 and {MAX_CONCURRENCY}"),
+        )
+    }
+
+    /// How long running jobs get to finish at shutdown, before they are handed back. The default is 25 s.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.setup.shutdown_grace = grace;
+        self
+    }
+
+    /// A view of the worker's health, for probes.
+    pub fn monitor(&self) -> Monitor {
+        self.setup.monitor.clone()
+    }
+
+    /// Works until `shutdown` is cancelled, then lets its jobs finish or hands them back.
+    ///
+    /// It waits for a broker that is away, and fails only where waiting cannot help. Handlers run
+    /// on the caller's runtime; pulls, leases and acks have a thread of their own.
+    pub async fn run(mut self, nats: impl Into<Nats>, shutdown: CancellationToken) -> Result<(), Error> {
+        if self.setup.queues.is_empty() {
+            let mut implied = std::mem::take(&mut self.implied_queues);
+            implied.extend(implied.is_empty().then_some(DEFAULT_QUEUE));
+            self = implied.into_iter().fold(self, |worker, queue| worker.queue(queue, 1));
+        }
+        let has_handlers = !self.setup.handlers.is_empty();
+        let Self { setup, mistake, .. } =
+            self.require(has_handlers, "handlers", "a worker needs at least one".into());
+        match mistake {
+            Some(mistake) => Err(mistake),
+            None => engine::run(setup, nats.into(), shutdown).await,
+        }
+    }
+
+    fn require(self, holds: bool, field: &str, reason: String) -> Self {
+        self.check(if holds { Ok(()) } else { Err(Error::invalid(field, reason)) })
+    }
+
+    fn check(mut self, checked: Result<(), Error>) -> Self {
+        self.mistake = self.mistake.or(checked.err());
+        self
+    }
+}
+
+/// Calls a typed handler with bytes. Neither conversion can go better on another attempt.
+pub(crate) async fn call_typed<J: Job, S, F>(
+    handler: impl FnOnce(J, Context<S>) -> F,
+    payload: Body,
+    cx: Context<S>,
+) -> Result<Body, JobError>
+where
+    F: Future<Output = Result<J::Output, JobError>>,
+{
+    let job = payload.parse_as("payload").map_err(JobError::permanent)?;
+    Body::of(&handler(job, cx).await?).map_err(JobError::permanent)
+}
