@@ -30,6 +30,8 @@ pub struct ConsumerPlan {
     pub concurrency: Option<u32>,
     /// Whether nobody is meant to pull just now.
     pub paused: bool,
+    /// Whether a rate limit keeps pulls rare.
+    pub paced: bool,
 }
 
 impl Pipeline {
@@ -76,6 +78,7 @@ impl ConsumerPlan {
             "metadata": {
                 "jetjobs.concurrency": self.concurrency.map(|limit| limit.to_string()),
                 "jetjobs.paused": self.paused.then_some("true"),
+                "jetjobs.rate": self.paced.then_some("true"),
             },
         });
         if let Value::Object(fields) = config { fields } else { Map::new() }

@@ -166,7 +166,7 @@ impl Pipeline {
     }
 
     fn consumer_of(&self, name: &str, record: &QueueRecord) -> ConsumerPlan {
-        let Policy { lease, concurrency, paused, .. } = record.policy();
+        let Policy { lease, concurrency, paused, rate, .. } = record.policy();
         let names = self.names();
         ConsumerPlan {
             stream: names.inbox.clone(),
@@ -175,6 +175,7 @@ impl Pipeline {
             lease,
             concurrency,
             paused,
+            paced: rate.is_some(),
         }
     }
 }
