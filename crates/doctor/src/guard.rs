@@ -6,6 +6,7 @@ use async_nats::{Request, StatusCode};
 use serde_json::{Value, json};
 
 use crate::advisory::{self, Advisory};
+use crate::broker::if_present;
 use crate::info::{Consumer, Stream};
 use crate::{Broker, Error, Origin, Outcome, Result, dead_letters, replay};
 
@@ -145,6 +146,9 @@ impl Guard {
             Some(stream) => stream,
             None => self.capture(&subject).await?,
         };
+        if if_present(self.broker.consumer::<Consumer>(&self.source, &self.reader()).await)?.is_some() {
+            return Ok(());
+        }
         let config = json!({
             "durable_name": self.reader(),
             "filter_subject": subject,

@@ -148,9 +148,9 @@ fn explain(stuck: &Stuck) {
         );
     } else {
         say(format!(
-            "Cannot tell which {unidentified} of {} are stuck: the rest are in flight without a word, in a slow \
+            "Cannot tell which of {} are stuck, though at least {unidentified} are: some may be in a slow \
              handler or a delayed nak. All of them are left alone.",
-            counted(stuck.undecided.len(), "undecided message")
+            counted(stuck.undecided.len(), "message")
         ));
         say(
             "Run this again with a --wait above twice the longest handling time or nak delay, or once nothing is in flight.",

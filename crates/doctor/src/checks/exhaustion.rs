@@ -12,7 +12,8 @@ pub(super) fn stuck_messages(consumer: &Consumer, stuck: &Stuck) -> Option<Findi
         return None;
     }
     let arguments = consumer.arguments();
-    let at_least = if stuck.truncated { "At least " } else { "" };
+    let at_least =
+        if stuck.truncated || stuck.count > stuck.messages.len() as u64 { "At least " } else { "" };
     let noun = if stuck.count == 1 { "message has" } else { "messages have" };
     let mut message = format!(
         "{at_least}{} {noun} used up max_deliver and will not be delivered again. The consumer shows {} \
@@ -74,15 +75,12 @@ pub(crate) fn server_loses_exhausted(
     let message = format!(
         "nats-server {major}.{minor}.{patch} can delete messages that use up max_deliver from {loss}."
     );
-    let unlimited = "max_deliver to -1, and have the handler store and terminate what it gives up on";
-    let finding = |fix| consumer.finding(Severity::Warning, Code::ServerLosesExhausted, message, fix);
-    Some(match (upgrade_helps, version >= (2, 10, 0)) {
-        (true, false) => finding("Upgrade nats-server: 2.15 keeps them.".to_owned()),
-        (true, true) => {
-            finding(format!("Upgrade nats-server: 2.15 keeps them. Until then, set {unlimited}."))
-                .change(json!({"max_deliver": -1}))
-        }
-        (false, true) => finding(format!("Set {unlimited}.")).change(json!({"max_deliver": -1})),
-        (false, false) => finding(format!("Upgrade nats-server, then set {unlimited}.")),
-    })
+    let first = if upgrade_helps { "Upgrade nats-server: 2.15 keeps them. Until then, set" } else { "Set" };
+    let fix =
+        format!("{first} max_deliver to -1, and have the handler store and terminate what it gives up on.");
+    Some(
+        consumer
+            .finding(Severity::Warning, Code::ServerLosesExhausted, message, fix)
+            .change(json!({"max_deliver": -1})),
+    )
 }

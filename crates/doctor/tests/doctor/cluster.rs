@@ -31,15 +31,13 @@ pub async fn a_replicated_stream_is_diagnosed_and_rescued(binary: Binary) {
 
     lab.stream("I", json!({"retention": "interest", "num_replicas": 3})).await;
     lab.consumer("I", "c", json!({"max_deliver": 2})).await;
-    if lab.finds("I", Code::ServerLosesExhausted).await.change.is_some() {
-        lab.finds_and_fixes("I", Code::ServerLosesExhausted).await;
-    }
+    lab.finds_and_fixes("I", Code::ServerLosesExhausted).await;
 
     lab.stream("S", json!({"retention": "workqueue", "num_replicas": 3})).await;
     lab.consumer("S", "c", json!({"max_deliver": 2, "ack_wait": 600 * SECOND})).await;
     let slow = exhaust_above_the_floor(&lab, "S", 20).await;
-    let service = Service::start(&lab, "S").await;
     assert_eq!(lab.finds("S", Code::StuckMessages).await.count, Some(20));
+    let service = Service::start(&lab, "S").await;
     tokio::select! {
         () = lab.keep_alive(&slow) => {}
         outcomes = rescue_all(&lab, "S", Remedy::Replay) => assert_eq!(outcomes, [Outcome::Copied; 20]),
