@@ -1,0 +1,140 @@
+//! Submitting many jobs in one request: JSON Lines in and out, streamed, in input order.
+//!
+//! One task per request moves lines from the [`Upload`] through a [`Window`] of submits in flight to
+//! the [`Outbox`]. It runs apart from the response, so it goes on while a client is not reading.
+
+mod lines;
+mod outbox;
+mod window;
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::State,
+    http::{HeaderMap, header},
+    response::{IntoResponse, Response},
+};
+use futures_util::FutureExt;
+use jetjobs_core::{Pipeline, pipeline::Origin};
+use opentelemetry::{Context, KeyValue, trace::TraceContextExt};
+use tokio::task::{coop, yield_now};
+
+use self::{
+    lines::Lines,
+    outbox::Outbox,
+    window::{Turns, Window},
+};
+use super::{
+    Api, Result,
+    input::Upload,
+    observe,
+    submit::IDEMPOTENCY_KEY,
+    types::{BulkAnswer, NewJob, Problem},
+};
+
+pub(super) const JSON_LINES: &str = "application/x-ndjson";
+/// How long an upload may go on once a shutdown has begun. The rest of the grace is for its answers.
+const LAST_CALL: Duration = Duration::from_secs(2);
+
+/// Submit many jobs
+///
+/// Each line that is not blank gets a line in answer, in the same order. A bad line harms no other.
+/// If the upload cannot be read to its end, the last answer says so.
+#[utoipa::path(
+    post, path = "/v1/jobs/bulk", tag = "jobs", operation_id = "submitJobs",
+    request_body(content = Option<NewJob>, content_type = "application/x-ndjson", description = "A job on each line."),
+    responses((status = 200, description = "An answer on each line.", body = BulkAnswer, content_type = "application/x-ndjson")),
+)]
+pub(super) async fn submit(State(api): State<Arc<Api>>, headers: HeaderMap, body: Body) -> Result<Response> {
+    let span = api.instruments.start_span("/v1/jobs/bulk", &headers);
+    let answer = begin(api, &headers, body, span.clone()).await;
+    observe::conclude(&span, &answer);
+    answer
+}
+
+async fn begin(api: Arc<Api>, headers: &HeaderMap, body: Body, span: Context) -> Result<Response> {
+    if headers.contains_key(IDEMPOTENCY_KEY) {
+        return Err(Problem::invalid(IDEMPOTENCY_KEY, "cannot stand for many jobs: give each line a `key`"));
+    }
+    let pipeline = api.pipeline()?.clone();
+    let mut upload = Upload::new(headers, body)?;
+    let mut lines = Lines::new(api.max_job_bytes(), api.job_too_large(), api.memory.clone());
+    // A client that sent `Expect: 100-continue` is told to go on only by a read before the answer begins.
+    if headers.contains_key(header::EXPECT) {
+        lines.feed(upload.next(api.config.http.body_timeout.0).await?);
+    }
+    let (outbox, answers) = Outbox::new(&api.memory);
+    // Tokio's budget would have every submit in the window polled in vain, 128 useful polls at a time.
+    // The loop yields by itself.
+    tokio::spawn(coop::unconstrained(async move {
+        let is_whole = pump(&api, &pipeline, &span, &mut upload, lines, outbox).await;
+        drop(span);
+        // A client that reads only after it has sent everything must get to the end of its upload.
+        let patience =
+            if api.shutdown.is_cancelled() { LAST_CALL / 2 } else { api.config.http.body_timeout.0 };
+        while !is_whole && matches!(upload.next(patience).await, Ok(Some(_))) {
+            yield_now().await;
+        }
+    }));
+    Ok(([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(answers)).into_response())
+}
+
+/// Says whether the upload was read to its end.
+async fn pump(
+    api: &Api,
+    pipeline: &Pipeline,
+    span: &Context,
+    upload: &mut Upload,
+    mut lines: Lines,
+    mut outbox: Outbox,
+) -> bool {
+    let http = &api.config.http;
+    let (mut window, mut turns) = (Window::new(&api.memory), Turns::default());
+    let mut last_call = pin!(api.shutdown.cancelled().then(|()| tokio::time::sleep(LAST_CALL)));
+    let mut stopped = None;
+    let mut answered = 0;
+    loop {
+        while stopped.is_none() && window.has_room() {
+            let Some((number, line)) = lines.next() else { break };
+            let size = line.as_ref().map_or(0, |line| line.len());
+            let submission = line.and_then(|line| Ok(jetjobs_core::Submission::from_json(&line)?));
+            let turn = submission.as_ref().ok().and_then(|submission| turns.take(submission));
+            window.push(number, size, async move {
+                let _turn = match turn {
+                    Some(turn) => Some(turn.come().await),
+                    None => None,
+                };
+                Ok(pipeline.submit(submission?, Origin::LinkedTo(span)).await?)
+            });
+        }
+        let is_reading = stopped.is_none() && !lines.is_finished();
+        // Between lines, the sender may be a program that has nothing to submit just now.
+        let patience =
+            if lines.is_between_lines() { http.max_wait.max(http.body_timeout) } else { http.body_timeout };
+        tokio::select! {
+            biased;
+            () = &mut last_call, if is_reading => stopped = Some(Problem::shutting_down()),
+            answers = window.finished(), if !window.is_empty() => {
+                api.instruments.count_submits(answers.iter().map(|(_, outcome)| outcome.as_ref()));
+                answered += answers.len() as i64;
+                outbox.send(answers);
+                if is_reading {
+                    // Soon enough that the connection has not been given up for stalled.
+                    stopped = outbox.room(http.body_timeout.0 / 4).await.err();
+                }
+            }
+            piece = upload.next(patience.0), if is_reading && lines.wants_more() => match piece {
+                Ok(piece) => lines.feed(piece),
+                Err(problem) => stopped = Some(problem),
+            },
+            else => break,
+        }
+        yield_now().await;
+    }
+    span.span().set_attribute(KeyValue::new("messaging.batch.message_count", answered));
+    let Some(cause) = stopped else { return true };
+    let detail = format!("this line and all after it were not read: {}", cause.detail);
+    outbox.send(vec![(lines.next_number(), Err(Problem { detail, ..cause }))]);
+    false
+}

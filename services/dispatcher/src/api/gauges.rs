@@ -1,0 +1,119 @@
+//! The gauges of the whole fleet, read when `/metrics` is scraped.
+//!
+//! They are written out afresh each time, not kept in the metrics registry: a series there holds its
+//! last value, and here what cannot be found out must be absent.
+
+use std::{fmt::Write, sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, Bytes},
+    extract::{Request, State},
+    http::header,
+    middleware::Next,
+    response::Response,
+};
+use futures_util::{StreamExt, stream};
+use jetjobs_core::{Pipeline, broker::StreamState, time};
+
+use super::{
+    Api, queues, status,
+    types::{Queue, Stats},
+};
+
+/// Well within the ten seconds that Prometheus allows a scrape.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Adds the gauges to the process's own metrics.
+pub(super) async fn append(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    let is_scrape = request.uri().path() == "/metrics";
+    let response = next.run(request).await;
+    let (Ok(pipeline), true) = (api.pipeline(), is_scrape && response.status().is_success()) else {
+        return response;
+    };
+    let gauges = Bytes::from(api.gauges.get(measure(pipeline)).await);
+    let (mut head, own) = response.into_parts();
+    head.headers.remove(header::CONTENT_LENGTH);
+    Response::from_parts(head, Body::from_stream(own.into_data_stream().chain(stream::iter([Ok(gauges)]))))
+}
+
+async fn measure(pipeline: &Pipeline) -> String {
+    let (broker, names) = (pipeline.broker(), pipeline.names());
+    let (stats, queues, dlq, results) = tokio::join!(
+        if_known(status::count(pipeline)),
+        if_known(queues::survey(pipeline)),
+        if_known(broker.stream_info(&names.dlq)),
+        if_known(broker.stream_info(&names.results)),
+    );
+    let mut page = Page::default();
+    stats.inspect(|stats| page.jobs(stats));
+    page.queues(&queues.unwrap_or_default());
+    page.single("dead_letters", "Dead jobs that are kept.", dlq.map(|dlq| dlq.state.messages as f64));
+    results.inspect(|results| page.lag(&results.state));
+    page.0
+}
+
+async fn if_known<T, E>(look: impl Future<Output = Result<T, E>>) -> Option<T> {
+    tokio::time::timeout(PATIENCE, look).await.ok()?.ok()
+}
+
+/// Prometheus text. No label needs escaping: queue names are letters, digits, `_` and `-`.
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn jobs(&mut self, stats: &Stats) {
+        let series = stats.queues.iter().flat_map(|(queue, counts)| {
+            counts
+                .iter()
+                .map(move |(state, jobs)| (format!(r#"{{queue="{queue}",state="{state}"}}"#), *jobs as f64))
+        });
+        self.gauge("jobs", "Jobs kept, as far as the collector has stored their events.", series);
+    }
+
+    fn queues(&mut self, queues: &[Queue]) {
+        let mut gauge = |name, help, value: fn(&Queue) -> Option<f64>| {
+            let series =
+                queues.iter().filter_map(|it| Some((format!(r#"{{queue="{}"}}"#, it.name), value(it)?)));
+            self.gauge(name, help, series);
+        };
+        gauge("queue_ready", "Jobs that could start now.", |queue| Some(queue.depth? as f64));
+        gauge("queue_running", "Jobs handed to a worker and not yet settled.", |queue| {
+            Some(queue.running? as f64)
+        });
+        gauge("queue_oldest_age_seconds", "How long the oldest ready job has waited.", |queue| {
+            queue.depth.map(|_| queue.oldest_age_seconds.unwrap_or(0.0))
+        });
+        gauge("queue_workers", "Workers that take from the queue.", |queue| Some(queue.workers as f64));
+        gauge("queue_paused", "1 while the queue is paused.", |queue| Some(queue.paused.into()));
+    }
+
+    fn lag(&mut self, results: &StreamState) {
+        let age = match results.messages {
+            0 => Duration::ZERO,
+            _ => time::between(results.first_ts.as_microsecond(), time::now()),
+        };
+        self.single(
+            "collector_lag_batches",
+            "Batches of events not stored yet.",
+            Some(results.messages as f64),
+        );
+        self.single(
+            "collector_lag_seconds",
+            "The age of the oldest batch not stored yet.",
+            Some(age.as_secs_f64()),
+        );
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: Option<f64>) {
+        self.gauge(name, help, value.map(|value| (String::new(), value)));
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) {
+        for (index, (labels, value)) in series.into_iter().enumerate() {
+            if index == 0 {
+                let _ = writeln!(self.0, "# HELP jetjobs_{name} {help}\n# TYPE jetjobs_{name} gauge");
+            }
+            let _ = writeln!(self.0, "jetjobs_{name}{labels} {value}");
+        }
+    }
+}

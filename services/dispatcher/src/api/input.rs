@@ -1,0 +1,185 @@
+//! Reading paths, queries and bodies, so that whatever is wrong with them is a problem that names it.
+
+use std::{fmt::Display, str::FromStr, time::Duration};
+
+use axum::{
+    body::{Body, BodyDataStream, HttpBody},
+    extract::{FromRequestParts, Path, Query},
+    http::{HeaderMap, StatusCode, Uri, header, request::Parts},
+};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use jetjobs_core::settings::Period;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
+use uuid::Uuid;
+
+use super::{Api, Result, types::Problem};
+
+/// The size of a body that holds settings, and of all that surrounds a job's payload.
+pub(super) const SMALL_BODY: u64 = 64 << 10;
+/// A body must keep up this many bytes a second, or one byte now and then would hold memory for ever.
+const SLOWEST_RATE: u64 = 4 << 10;
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The `{id}` of a path.
+pub(super) struct JobId(pub(super) Uuid);
+
+impl<S: Sync + Send> FromRequestParts<S> for JobId {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let id = Path::from_request_parts(parts, state).await;
+        id.map(|Path(id)| Self(id)).map_err(|_| Problem::invalid("id", "must be a job's id, which is a UUID"))
+    }
+}
+
+/// The `{name}` of a path.
+pub(super) struct Name(pub(super) String);
+
+impl<S: Sync + Send> FromRequestParts<S> for Name {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let name = Path::<String>::from_request_parts(parts, state).await;
+        let Path(name) = name.map_err(|_| Problem::invalid("name", "is not UTF-8"))?;
+        jetjobs_core::names::check_name("name", &name)?;
+        Ok(Self(name))
+    }
+}
+
+/// A request's query parameters.
+pub(super) struct Params(Vec<(String, String)>);
+
+impl<S: Sync + Send> FromRequestParts<S> for Params {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        Self::of(&parts.uri)
+    }
+}
+
+impl Params {
+    pub(super) fn of(uri: &Uri) -> Result<Self> {
+        // The parser would replace what is not UTF-8, and make two different keys the same.
+        if percent_encoding::percent_decode_str(uri.query().unwrap_or_default()).decode_utf8().is_err() {
+            return Err(Problem::invalid("query", "is not UTF-8"));
+        }
+        let pairs = Query::try_from_uri(uri).map_err(|error| Problem::invalid("query", error.body_text()))?;
+        Ok(Self(pairs.0))
+    }
+
+    pub(super) fn allow_only(&self, known: &[&str]) -> Result<()> {
+        for (index, (name, _)) in self.0.iter().enumerate() {
+            if !known.contains(&name.as_str()) {
+                let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+                return Err(Problem::invalid(
+                    name,
+                    format!("is not a parameter here; this route takes {known}"),
+                ));
+            }
+            if self.0[..index].iter().any(|(earlier, _)| earlier == name) {
+                return Err(Problem::invalid(name, "is given twice"));
+            }
+        }
+        Ok(())
+    }
+
+    /// For searches, where a field left blank means "any".
+    pub(super) fn without_blanks(mut self) -> Self {
+        self.0.retain(|(_, value)| !value.is_empty());
+        self
+    }
+
+    pub(super) fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        let value = self.0.iter().find(|(given, _)| given == name);
+        value.map(|(_, value)| value.parse().map_err(|error| Problem::invalid(name, error))).transpose()
+    }
+}
+
+/// A request's body, as it arrives.
+pub(super) struct Upload(BodyDataStream);
+
+impl Upload {
+    pub(super) fn new(headers: &HeaderMap, body: Body) -> Result<Self> {
+        if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            let reason = "compressed bodies are not taken";
+            return Err(Problem::about(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Encoding", reason));
+        }
+        Ok(Self(body.into_data_stream()))
+    }
+
+    /// The next piece, or nothing at the end. It is safe to drop this future and call again.
+    pub(super) async fn next(&mut self, patience: Duration) -> Result<Option<Bytes>> {
+        let piece = timeout(patience, self.0.next()).await.map_err(|_| {
+            let reason = format!("nothing arrived for {}", Period(patience));
+            Problem::about(StatusCode::REQUEST_TIMEOUT, "body", reason)
+        })?;
+        piece.transpose().map_err(|error| Problem::invalid("body", format!("was cut short: {error}")))
+    }
+}
+
+impl Api {
+    /// The most that a job may take as JSON.
+    pub(super) fn max_job_bytes(&self) -> u64 {
+        self.config.limits.body.0 + SMALL_BODY
+    }
+
+    pub(super) fn job_too_large(&self) -> Problem {
+        let reason = format!("is over the limit of {} (limits.body)", self.config.limits.body);
+        Problem::about(StatusCode::PAYLOAD_TOO_LARGE, "payload", reason)
+    }
+
+    /// Reads a whole body. Gives nothing as soon as it is known to be over `limit`.
+    pub(super) async fn read(&self, headers: &HeaderMap, body: Body, limit: u64) -> Result<Option<Bytes>> {
+        let announced = body.size_hint().exact();
+        if announced.is_some_and(|size| size > limit) {
+            return Ok(None);
+        }
+        let mut upload = Upload::new(headers, body)?;
+        let (started, patience) = (Instant::now(), self.config.http.body_timeout.0);
+        // Memory is taken as bytes arrive, so that announcing a large body holds none.
+        let (mut bytes, mut share) = (Vec::new(), self.memory.empty_share());
+        while let Some(piece) = upload.next(patience).await? {
+            let size = (bytes.len() + piece.len()) as u64;
+            if size > limit {
+                return Ok(None);
+            }
+            if started.elapsed() > patience + Duration::from_secs(size / SLOWEST_RATE) {
+                let reason = format!("arrives at less than {SLOWEST_RATE} bytes a second");
+                return Err(Problem::about(StatusCode::REQUEST_TIMEOUT, "body", reason));
+            }
+            share.resize(size)?;
+            if bytes.is_empty() && announced == Some(size) {
+                return Ok(Some(share.attach(piece)));
+            }
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(Some(share.attach(bytes)))
+    }
+
+    /// Reads a small JSON object, whatever its Content-Type says: `curl -d` calls everything a form.
+    pub(super) async fn read_json<T: DeserializeOwned>(&self, headers: &HeaderMap, body: Body) -> Result<T> {
+        let bytes = self.read(headers, body, SMALL_BODY).await?.ok_or_else(|| {
+            let reason = format!("is over the limit of {SMALL_BODY} bytes");
+            Problem::about(StatusCode::PAYLOAD_TOO_LARGE, "body", reason)
+        })?;
+        let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
+        // serde would read the fields from an array too.
+        if !text.trim_ascii_start().starts_with(b"{") {
+            return Err(Problem::invalid("body", "must be a JSON object"));
+        }
+        let malformed =
+            |error: &serde_json::Error| Problem::invalid("body", format!("is not valid JSON: {error}"));
+        let mut json = serde_json::Deserializer::from_slice(text);
+        let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            let (path, reason) = (error.path().to_string(), error.inner().to_string());
+            let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
+            match error.inner().is_data() {
+                true => Problem::invalid(if path == "." { "body" } else { &path }, reason),
+                false => malformed(error.inner()),
+            }
+        })?;
+        json.end().map(|()| value).map_err(|error| malformed(&error))
+    }
+}

@@ -1,0 +1,237 @@
+//! Reading, waiting for, cancelling and replaying jobs.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    extract::State,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use jetjobs_core::{
+    Error, Pipeline,
+    info::{self, JobInfo},
+    settings::Period,
+    wire::{self, List, Message, Record},
+};
+use serde::Serialize;
+use tokio::{sync::SemaphorePermit, time::timeout};
+use uuid::Uuid;
+
+use super::{
+    Api, Result,
+    input::{JobId, Params},
+    memory::Share,
+    types::{Filter, JobPage, Problem, schema},
+};
+
+const DEFAULT_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 1000;
+/// A page of large jobs ends early, once it holds this much.
+const PAGE_BYTES: u64 = 8 << 20;
+/// How long a waiter's last look may take when the dispatcher is shutting down.
+const LAST_LOOK: Duration = Duration::from_secs(2);
+
+/// List jobs, newest first
+#[utoipa::path(
+    get, path = "/v1/jobs", tag = "jobs", operation_id = "listJobs",
+    params(
+        ("state" = Option<info::State>, Query, description = "Only jobs in this state."),
+        Filter,
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "The most jobs on the page; 100 if not given."),
+        ("cursor" = Option<String>, Query, description = "The `next` of the page before."),
+    ),
+    responses((status = 200, description = "A page of jobs.", body = JobPage)),
+)]
+pub(super) async fn list(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
+    let params = params.without_blanks();
+    let filter = Filter::from_params(&params)?.into_wire(params.get("state")?)?;
+    let limit = params.get("limit")?.unwrap_or(DEFAULT_LIMIT);
+    if !(1..=MAX_LIMIT).contains(&limit) {
+        return Err(Problem::invalid("limit", format!("must be between 1 and {MAX_LIMIT}")));
+    }
+    let mut page = JobPage { jobs: Vec::new(), next: params.get("cursor")? };
+    let (mut bytes, mut share) = (0, api.memory.empty_share());
+    // The collector's pages must each fit a message, so one of ours may take several.
+    loop {
+        let cursor = page.next.take().unwrap_or_default();
+        let list = List { filter: Some(filter.clone()), limit: limit - page.jobs.len() as u32, cursor };
+        let part = api.pipeline()?.list(list).await?;
+        bytes += part.encoded_len() as u64;
+        share.resize(bytes)?;
+        page.jobs.extend(part.records.into_iter().map(JobInfo::from_record));
+        page.next = Some(part.next).filter(|next| !next.is_empty());
+        if page.next.is_none() || page.jobs.len() >= limit as usize || bytes >= PAGE_BYTES {
+            return Ok(json_response(share.attach(to_json(&page, bytes))));
+        }
+    }
+}
+
+/// Get a job
+///
+/// A job that was accepted is never "not found" before it expires or is purged.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}", tag = "jobs", operation_id = "getJob",
+    params(schema::IdParam, schema::WaitParam),
+    responses(
+        (status = 200, description = "The job.", body = JobInfo),
+        (status = 404, description = "There is no such job."),
+    ),
+)]
+pub(super) async fn get(State(api): State<Arc<Api>>, JobId(id): JobId, params: Params) -> Result<Response> {
+    let record = match Wait::asked_for(&api, &params)? {
+        Some(wait) => wait.for_any(id).await?,
+        None => api.pipeline()?.get(id).await?,
+    };
+    api.show(record).await
+}
+
+/// Download a job's payload
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/payload", tag = "jobs", operation_id = "getPayload",
+    params(schema::IdParam),
+    responses(
+        (status = 200, description = "The bytes, with the media type they came with.", content_type = "*/*"),
+        (status = 404, description = "There is no such job."),
+    ),
+)]
+pub(super) async fn payload(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+    let record = api.pipeline()?.get(id).await?;
+    api.download(id, record.job.and_then(|job| job.payload).unwrap_or_default()).await
+}
+
+/// Download a job's result
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/result", tag = "jobs", operation_id = "getResult",
+    params(schema::IdParam),
+    responses(
+        (status = 200, description = "The bytes, with the media type they came with.", content_type = "*/*"),
+        (status = 404, description = "There is no such job."),
+        (status = 409, description = "The job has not succeeded."),
+    ),
+)]
+pub(super) async fn result(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+    let record = api.pipeline()?.get(id).await?;
+    match info::State::from_wire(record.state()).unwrap_or(info::State::Queued) {
+        info::State::Succeeded => {
+            api.download(id, record.result.unwrap_or_else(|| wire::Body::json("null"))).await
+        }
+        state => Err(Problem::new(StatusCode::CONFLICT, format!("job {id} is {state}: it has no result"))),
+    }
+}
+
+/// Cancel a job
+///
+/// One that is running is stopped, and any other never starts. It may still be the first to reach its end.
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/cancel", tag = "jobs", operation_id = "cancelJob",
+    params(schema::IdParam),
+    responses(
+        (status = 200, description = "The job as it then stands.", body = JobInfo),
+        (status = 404, description = "There is no such job."),
+        (status = 409, description = "The job has succeeded or is dead."),
+    ),
+)]
+pub(super) async fn cancel(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+    Ok(api.show_after_change(api.pipeline()?.cancel(id).await?).await)
+}
+
+/// Run a job that has ended once more
+///
+/// It keeps its id and history, and gets a fresh allowance of attempts.
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/replay", tag = "jobs", operation_id = "replayJob",
+    params(schema::IdParam),
+    responses(
+        (status = 200, description = "The job as it then stands.", body = JobInfo),
+        (status = 404, description = "There is no such job."),
+        (status = 409, description = "The job has not ended."),
+    ),
+)]
+pub(super) async fn replay(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+    Ok(api.show_after_change(api.pipeline()?.replay(id).await?).await)
+}
+
+/// A place among those who wait for a job to end.
+pub(super) struct Wait<'a> {
+    api: &'a Api,
+    patience: Duration,
+    _place: SemaphorePermit<'a>,
+}
+
+impl<'a> Wait<'a> {
+    pub(super) fn asked_for(api: &'a Api, params: &Params) -> Result<Option<Self>> {
+        let Some(wait) = params.get::<Period>("wait")? else { return Ok(None) };
+        let place = api.waiters.try_acquire();
+        let place = place.map_err(|_| Problem::busy("too many requests are waiting (http.max_waiters)"))?;
+        Ok(Some(Self { api, patience: wait.min(api.config.http.max_wait).0, _place: place }))
+    }
+
+    pub(super) async fn for_accepted(self, id: Uuid) -> Result<Record> {
+        let pipeline = self.api.pipeline()?;
+        self.unless_shut_down(pipeline, id, pipeline.wait_for_accepted(id, self.patience)).await
+    }
+
+    async fn for_any(self, id: Uuid) -> Result<Record> {
+        let pipeline = self.api.pipeline()?;
+        self.unless_shut_down(pipeline, id, pipeline.wait(id, self.patience)).await
+    }
+
+    async fn unless_shut_down(
+        &self,
+        pipeline: &Pipeline,
+        id: Uuid,
+        wait: impl Future<Output = Result<Record, Error>>,
+    ) -> Result<Record> {
+        if let Some(record) = self.api.shutdown.run_until_cancelled(wait).await {
+            return Ok(record?);
+        }
+        Ok(timeout(LAST_LOOK, pipeline.get(id)).await.map_err(|_| Problem::shutting_down())??)
+    }
+}
+
+impl Api {
+    /// A job as JSON, with its large JSON bodies fetched, and the memory that this takes.
+    pub(super) async fn describe(&self, record: Record) -> Result<(Vec<u8>, Share)> {
+        let payload = record.job.as_ref().and_then(|job| job.payload.as_ref());
+        let bodies = payload.into_iter().chain(&record.result).filter(|body| body.is_json());
+        let size = bodies.map(wire::Body::size).fold(0, u64::saturating_add).min(self.memory.total());
+        let share = self.memory.share(size).await?;
+        let job = self.pipeline()?.describe(record).await?;
+        Ok((to_json(&job, size), share))
+    }
+
+    pub(super) async fn show(&self, record: Record) -> Result<Response> {
+        let (json, share) = self.describe(record).await?;
+        Ok(json_response(share.attach(json)))
+    }
+
+    /// The change has been made, and an error would invite the caller to make it again.
+    async fn show_after_change(&self, record: Record) -> Response {
+        let whole = self.show(record.clone()).await;
+        whole.unwrap_or_else(|_| axum::Json(JobInfo::from_record(record)).into_response())
+    }
+
+    async fn download(&self, id: Uuid, body: wire::Body) -> Result<Response> {
+        let share = self.memory.share(body.size()).await?;
+        let bytes = self.pipeline()?.load(&body).await?.ok_or(Error::NotFound(id))?;
+        let fixed = HeaderValue::from_static;
+        // The submitter chose these bytes and their type. A browser must not run them as a page of ours.
+        let headers = [
+            (header::CONTENT_TYPE, body.media_type().parse().unwrap_or(fixed("application/octet-stream"))),
+            (header::CONTENT_DISPOSITION, fixed("attachment")),
+            (header::CONTENT_SECURITY_POLICY, fixed("sandbox; default-src 'none'")),
+        ];
+        Ok((headers, share.attach(bytes)).into_response())
+    }
+}
+
+fn to_json(value: &impl Serialize, body_bytes: u64) -> Vec<u8> {
+    let mut json = Vec::with_capacity(body_bytes as usize + 1024);
+    serde_json::to_writer(&mut json, value).expect("jobs are plain data");
+    json
+}
+
+fn json_response(json: Bytes) -> Response {
+    ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], json).into_response()
+}

@@ -1,0 +1,94 @@
+//! One bound on all the bodies in memory, coming and going.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use jetjobs_runtime::Config;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Result, types::Problem};
+
+/// Memory is counted in whole units, rounded down: large bodies can never crowd out ordinary ones.
+const UNIT: u64 = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(super) struct Memory {
+    units: Arc<Semaphore>,
+    bytes: u64,
+}
+
+/// A part of the bound, given back on drop.
+pub(super) struct Share {
+    memory: Memory,
+    held: Option<OwnedSemaphorePermit>,
+}
+
+impl Memory {
+    pub(super) fn new(config: &Config) -> Self {
+        // A job with the largest payload and result must be readable, whatever is configured.
+        let bytes = config.http.body_memory.0.max(config.limits.body.0.saturating_mul(2) + 4 * UNIT);
+        Self { units: Arc::new(Semaphore::new(units(bytes) as usize)), bytes }
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(super) fn empty_share(&self) -> Share {
+        Share { memory: self.clone(), held: None }
+    }
+
+    /// Takes a share all at once, waiting a moment if there is no room.
+    pub(super) async fn share(&self, bytes: u64) -> Result<Share> {
+        let acquire = Arc::clone(&self.units).acquire_many_owned(units(bytes.min(self.bytes)));
+        match tokio::time::timeout(PATIENCE, acquire).await {
+            Ok(Ok(held)) => Ok(Share { memory: self.clone(), held: Some(held) }),
+            _ => Err(exhausted()),
+        }
+    }
+}
+
+impl Share {
+    /// Makes the share cover `bytes`. It never waits: two that grew while holding on could wait for each other.
+    pub(super) fn resize(&mut self, bytes: u64) -> Result<()> {
+        let held = self.held.as_ref().map_or(0, |held| held.num_permits() as u32);
+        let wanted = units(bytes);
+        if wanted > held {
+            let more = Arc::clone(&self.memory.units).try_acquire_many_owned(wanted - held);
+            let mut all = more.map_err(|_| exhausted())?;
+            if let Some(held) = self.held.take() {
+                all.merge(held);
+            }
+            self.held = Some(all);
+        } else if let Some(permit) = self.held.as_mut().filter(|_| wanted < held) {
+            drop(permit.split((held - wanted) as usize));
+        }
+        Ok(())
+    }
+
+    /// Keeps the share for as long as any slice of `bytes` lives.
+    pub(super) fn attach(self, bytes: impl Into<Bytes>) -> Bytes {
+        struct Counted {
+            bytes: Bytes,
+            _held: OwnedSemaphorePermit,
+        }
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        match self.held {
+            Some(held) => Bytes::from_owner(Counted { bytes: bytes.into(), _held: held }),
+            None => bytes.into(),
+        }
+    }
+}
+
+fn units(bytes: u64) -> u32 {
+    u32::try_from(bytes / UNIT).unwrap_or(u32::MAX)
+}
+
+fn exhausted() -> Problem {
+    Problem::busy("too many large bodies are in memory just now (http.body_memory)")
+}

@@ -1,0 +1,100 @@
+//! The OpenAPI document: what each handler says of itself, plus what the gate does to all of them.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::Method};
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+use super::{
+    Api,
+    access::roles_for,
+    bulk, dlq, doctor, jobs, queues, status, submit,
+    types::{Problem, schema},
+};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "jetjobs",
+        description = "Submit jobs, follow them to their end, and operate the pipeline."
+    ),
+    paths(
+        submit::one,
+        submit::raw,
+        bulk::submit,
+        jobs::list,
+        jobs::get,
+        jobs::payload,
+        jobs::result,
+        jobs::cancel,
+        jobs::replay,
+        dlq::groups,
+        dlq::export,
+        dlq::replay,
+        dlq::purge,
+        queues::list,
+        queues::change,
+        queues::remove,
+        status::stats,
+        status::workers,
+        status::info,
+        doctor::diagnose,
+    ),
+    components(schemas(Problem, schema::Time))
+)]
+struct Handlers;
+
+/// What any route can answer.
+const REFUSALS: [(&str, &str); 5] = [
+    ("400", "The request is wrong, and `field` says where. Nothing was stored."),
+    ("401", "A token is needed, and none that is known was sent."),
+    ("403", "The token's role does not allow this, or the request came from another site's page."),
+    ("429", "A bound is reached. Try again after `Retry-After` seconds."),
+    ("503", "The broker or the collector did not answer. Try again after `Retry-After` seconds."),
+];
+/// What a route that takes a body can answer besides.
+const BODY_REFUSALS: [(&str, &str); 3] =
+    [("408", "The body stalled."), ("413", "The body is too large."), ("415", "The body is compressed.")];
+
+pub(super) fn document() -> Value {
+    let mut document = json!(Handlers::openapi());
+    document["components"]["securitySchemes"] = json!({
+        "token": { "type": "http", "scheme": "bearer", "description": "Needed only if the dispatcher has tokens." },
+    });
+    for (route, methods) in members(&mut document["paths"]) {
+        for (method, operation) in members(methods) {
+            let method = method.to_uppercase().parse().unwrap_or_default();
+            let roles = roles_for(&method, route).iter().map(|role| json!({ "token": [role] }));
+            operation["security"] = roles.chain([json!({})]).collect();
+            add_refusals(operation);
+        }
+    }
+    document
+}
+
+fn add_refusals(operation: &mut Value) {
+    let of_body = BODY_REFUSALS.iter().filter(|_| operation.get("requestBody").is_some());
+    for (status, description) in REFUSALS.iter().chain(of_body).collect::<Vec<_>>() {
+        operation["responses"][status] = json!({ "description": description });
+    }
+    for (_, response) in members(&mut operation["responses"]).filter(|(status, _)| !status.starts_with('2')) {
+        response["content"] =
+            json!({ Problem::MEDIA_TYPE: { "schema": { "$ref": "#/components/schemas/Problem" } } });
+    }
+}
+
+fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    object.as_object_mut().into_iter().flatten()
+}
+
+/// The gate refuses any other, so a parameter that is not documented cannot be used.
+pub(super) fn query_parameters<'a>(document: &'a Value, method: &Method, route: &str) -> Vec<&'a str> {
+    let parameters = document["paths"][route][method.as_str().to_lowercase()]["parameters"].as_array();
+    let in_query = parameters.into_iter().flatten().filter(|parameter| parameter["in"] == "query");
+    in_query.filter_map(|parameter| parameter["name"].as_str()).collect()
+}
+
+pub(super) async fn serve(State(api): State<Arc<Api>>) -> Json<Value> {
+    Json(api.document.clone())
+}

@@ -1,0 +1,151 @@
+//! Queues: their settings and their load, from the broker alone.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
+use futures_util::future::join_all;
+use jetjobs_core::{
+    Pipeline,
+    names::{DEFAULT_QUEUE, queue_consumer},
+    pipeline::WorkerInfo,
+    settings::{Period, QueueRecord, QueueSettings},
+    time,
+};
+
+use super::{
+    Api, Result,
+    input::Name,
+    types::{Problem, Queue, QueueChange, Queues, schema},
+};
+
+/// List the queues
+#[utoipa::path(
+    get, path = "/v1/queues", tag = "queues", operation_id = "listQueues",
+    responses((status = 200, description = "Every queue, by name.", body = Queues)),
+)]
+pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Queues>> {
+    let queues = survey(api.pipeline()?).await?;
+    Ok(Json(Queues { queues }))
+}
+
+/// Change a queue's settings, for the whole fleet
+///
+/// The change survives restarts, and wins over the configuration until `null` clears it. A queue that
+/// does not exist is created.
+#[utoipa::path(
+    patch, path = "/v1/queues/{name}", tag = "queues", operation_id = "changeQueue",
+    params(schema::NameParam),
+    request_body = QueueChange,
+    responses((status = 200, description = "The queue.", body = Queue)),
+)]
+pub(super) async fn change(
+    State(api): State<Arc<Api>>,
+    Name(name): Name,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Queue>> {
+    let change: QueueChange = api.read_json(&headers, body).await?;
+    let pipeline = api.pipeline()?;
+    let record = pipeline.update_queue(&name, |record| change.apply(&mut record.live)).await?;
+    tracing::info!(queue = name, change = %serde_json::json!(change), "changed a queue");
+    let (load, workers) = tokio::join!(load(pipeline, &name), pipeline.workers());
+    Ok(Json(describe(name, &record, load.ok().flatten(), &workers?)))
+}
+
+/// Forget an empty queue
+///
+/// It comes back, with default settings, when a job or a worker next names it.
+#[utoipa::path(
+    delete, path = "/v1/queues/{name}", tag = "queues", operation_id = "removeQueue",
+    params(schema::NameParam),
+    responses(
+        (status = 204, description = "The queue is gone."),
+        (status = 404, description = "There is no such queue."),
+        (status = 409, description = "It holds jobs, is in the configuration, or is `default`."),
+    ),
+)]
+pub(super) async fn remove(State(api): State<Arc<Api>>, Name(name): Name) -> Result<StatusCode> {
+    let pipeline = api.pipeline()?;
+    if !pipeline.settings().borrow().queues.contains_key(&name) {
+        return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no queue {name}")));
+    }
+    // Its next job would bring it back without the limits that were configured for it.
+    if name == DEFAULT_QUEUE || api.config.queues.contains_key(&name) {
+        return Err(Problem::new(StatusCode::CONFLICT, format!("queue {name} is part of the configuration")));
+    }
+    pipeline.remove_queue(&name).await?;
+    tracing::info!(queue = name, "removed a queue");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Every queue. It fails only if the broker says nothing about any of them.
+pub(super) async fn survey(pipeline: &Pipeline) -> Result<Vec<Queue>> {
+    let queues = pipeline.settings().borrow().queues.clone();
+    let (loads, workers) =
+        tokio::join!(join_all(queues.keys().map(|name| load(pipeline, name))), pipeline.workers());
+    if let (Some(Err(problem)), true) = (loads.first(), loads.iter().all(Result::is_err)) {
+        return Err(problem.clone());
+    }
+    let workers = workers?;
+    let queues = queues.into_iter().zip(loads);
+    Ok(queues
+        .map(|((name, queue), load)| describe(name, &queue.record, load.ok().flatten(), &workers))
+        .collect())
+}
+
+#[derive(Clone, Copy)]
+struct Load {
+    ready: u64,
+    running: u64,
+    oldest_age_seconds: Option<f64>,
+}
+
+/// Gives nothing while the queue's consumer is missing.
+async fn load(pipeline: &Pipeline, queue: &str) -> Result<Option<Load>> {
+    let (broker, names) = (pipeline.broker(), pipeline.names());
+    let Some(consumer) = broker.consumer_info(&names.inbox, &queue_consumer(queue)).await? else {
+        return Ok(None);
+    };
+    let oldest = match consumer.num_pending {
+        0 => None,
+        _ => {
+            broker.next_message(&names.inbox, &names.queue(queue), consumer.delivered.stream_seq + 1).await?
+        }
+    };
+    Ok(Some(Load {
+        ready: consumer.num_pending,
+        running: consumer.num_ack_pending,
+        oldest_age_seconds: oldest.map(|oldest| time::between(oldest.stored_at, time::now()).as_secs_f64()),
+    }))
+}
+
+fn describe(name: String, record: &QueueRecord, load: Option<Load>, workers: &[WorkerInfo]) -> Queue {
+    let policy = record.policy();
+    Queue {
+        paused: policy.paused,
+        lease: Period(policy.lease),
+        max_attempts: policy.max_attempts,
+        backoff: policy.backoff,
+        timeout: Period(policy.timeout),
+        concurrency: policy.concurrency,
+        rate: policy.rate,
+        overridden: names_of(&record.live),
+        depth: load.map(|load| load.ready),
+        running: load.map(|load| load.running),
+        oldest_age_seconds: load.and_then(|load| load.oldest_age_seconds),
+        workers: workers.iter().filter(|worker| !worker.stopping && worker.queues.contains(&name)).count()
+            as u64,
+        name,
+    }
+}
+
+fn names_of(settings: &QueueSettings) -> Vec<String> {
+    let settings = serde_json::json!(settings);
+    let given = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    given.map(|(name, _)| name.clone()).collect()
+}

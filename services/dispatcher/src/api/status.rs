@@ -1,0 +1,81 @@
+//! How the pipeline stands: its counts, its workers, and what a client needs to know about it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, Method},
+};
+use jetjobs_core::{Pipeline, info};
+
+use super::{
+    Api, Result,
+    types::{Counts, Info, Lag, Stats, Workers},
+};
+
+/// Count the jobs kept, by state and by queue
+#[utoipa::path(
+    get, path = "/v1/stats", tag = "status", operation_id = "getStats",
+    responses((status = 200, description = "The counts.", body = Stats)),
+)]
+pub(super) async fn stats(State(api): State<Arc<Api>>) -> Result<Json<Stats>> {
+    count(api.pipeline()?).await.map(Json)
+}
+
+/// List the workers, and what each is running
+#[utoipa::path(
+    get, path = "/v1/workers", tag = "status", operation_id = "listWorkers",
+    responses((status = 200, description = "The workers that answered within a quarter of a second.", body = Workers)),
+)]
+pub(super) async fn workers(State(api): State<Arc<Api>>) -> Result<Json<Workers>> {
+    let pipeline = api.pipeline()?;
+    // Silence means "no workers" only if the broker is answering.
+    let (workers, inbox) =
+        tokio::join!(pipeline.workers(), pipeline.broker().stream_info(&pipeline.names().inbox));
+    inbox?;
+    Ok(Json(Workers { workers: workers? }))
+}
+
+/// Describe this dispatcher, and the caller's roles
+#[utoipa::path(
+    get, path = "/v1/info", tag = "status", operation_id = "getInfo",
+    responses((status = 200, description = "It is answered even while the broker is away.", body = Info)),
+)]
+pub(super) async fn info(
+    State(api): State<Arc<Api>>,
+    method: Method,
+    headers: HeaderMap,
+) -> Result<Json<Info>> {
+    Ok(Json(Info {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        namespace: api.config.nats.namespace.clone(),
+        trace_url: api.config.http.trace_url.clone(),
+        needs_token: api.access.needs_token(),
+        roles: api.access.identify(&method, &headers)?,
+    }))
+}
+
+pub(super) async fn count(pipeline: &Pipeline) -> Result<Stats> {
+    let stored = pipeline.stats().await?;
+    let zeros: Counts = info::State::ALL.iter().map(|state| (*state, 0)).collect();
+    let queues: BTreeMap<_, _> =
+        pipeline.settings().borrow().queues.keys().map(|name| (name.clone(), zeros.clone())).collect();
+    let mut stats = Stats {
+        counts: zeros.clone(),
+        queues,
+        totals: zeros.clone().into_iter().filter(|(state, _)| state.is_end()).collect(),
+        collector_lag: Lag { batches: stored.lag_batches, seconds: stored.lag_seconds },
+        set_aside: stored.set_aside,
+    };
+    for count in stored.counts {
+        let Some(state) = info::State::from_wire(count.state()) else { continue };
+        stats.totals.entry(state).and_modify(|total| *total += count.total);
+        // A queue that was removed stays in the totals, but is not listed once its last job has expired.
+        if count.jobs > 0 {
+            *stats.counts.entry(state).or_default() += count.jobs;
+            stats.queues.entry(count.queue).or_insert_with(|| zeros.clone()).insert(state, count.jobs);
+        }
+    }
+    Ok(stats)
+}

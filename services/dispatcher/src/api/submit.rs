@@ -1,0 +1,173 @@
+//! Submitting one job, as JSON or as raw bytes.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use jetjobs_core::{
+    Start, Submission,
+    pipeline::{Origin, Submitted},
+    settings::Period,
+    wire,
+};
+use opentelemetry::Context;
+use serde_json::value::RawValue;
+
+use super::{
+    Api, Result,
+    input::Params,
+    jobs::Wait,
+    observe,
+    types::{Accepted, NewJob, Problem, schema},
+};
+
+pub(super) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
+/// After a wait the body is the job, which does not say whether this request made it.
+const DUPLICATE: HeaderName = HeaderName::from_static("jetjobs-duplicate");
+
+/// Submit a job
+///
+/// A 2xx means that the job is stored and will end. After a 503 it may have been stored all the same:
+/// a key makes resending safe.
+#[utoipa::path(
+    post, path = "/v1/jobs", tag = "jobs", operation_id = "submitJob",
+    params(schema::WaitParam, schema::KeyHeader),
+    request_body = NewJob,
+    responses(
+        (status = 202, description = "The job is stored.", body = Accepted),
+        (status = 200, description = "The key was known already; or, with `wait`, the job.", body = schema::AcceptedOrJob),
+        (status = 409, description = "The key was used for another kind or payload."),
+    ),
+)]
+pub(super) async fn one(
+    State(api): State<Arc<Api>>,
+    params: Params,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let read = async {
+        let json = api.read(&headers, body, api.max_job_bytes()).await?.ok_or_else(|| api.job_too_large())?;
+        Ok(Submission::from_json(&json)?)
+    };
+    submit(&api, "/v1/jobs", &params, &headers, read).await
+}
+
+/// Submit a job whose payload is the request's body
+///
+/// The payload keeps its Content-Type. One sent as `application/json` must be JSON, and is treated as such.
+#[utoipa::path(
+    post, path = "/v1/jobs/raw", tag = "jobs", operation_id = "submitRawJob",
+    params(
+        ("kind" = schema::Kind, Query, description = "Chooses the handler."),
+        ("queue" = Option<schema::Name>, Query, description = "The queue, if not `default`."),
+        ("key" = Option<schema::Key>, Query, description = "Makes resending safe."),
+        ("max_attempts" = Option<schema::MaxAttempts>, Query, description = "How many attempts it gets."),
+        ("timeout" = Option<schema::Duration>, Query, description = "How long one attempt may take."),
+        ("delay" = Option<schema::Duration>, Query, description = "How long it waits before it may start."),
+        ("run_at" = Option<schema::Time>, Query, description = "When it may start, in place of `delay`."),
+        schema::WaitParam, schema::KeyHeader,
+    ),
+    request_body(content = Option<schema::Binary>, content_type = "application/octet-stream"),
+    responses(
+        (status = 202, description = "The job is stored.", body = Accepted),
+        (status = 200, description = "The key was known already; or, with `wait`, the job.", body = schema::AcceptedOrJob),
+        (status = 409, description = "The key was used for another kind or payload."),
+    ),
+)]
+pub(super) async fn raw(
+    State(api): State<Arc<Api>>,
+    params: Params,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let read = async {
+        let options = options(&params)?;
+        let bytes =
+            api.read(&headers, body, api.config.limits.body.0).await?.ok_or_else(|| api.job_too_large())?;
+        let content_type = text(&headers, "Content-Type")?.unwrap_or_default();
+        let media_type = content_type.split(';').next().unwrap_or_default().trim();
+        if !media_type.eq_ignore_ascii_case("application/json") {
+            return Ok(Submission { payload: wire::Body::raw(bytes, content_type), ..options });
+        }
+        serde_json::from_slice::<&RawValue>(&bytes)
+            .map_err(|error| Problem::invalid("payload", format!("is sent as JSON, but is not: {error}")))?;
+        Ok(Submission { payload: wire::Body::json(bytes), ..options })
+    };
+    submit(&api, "/v1/jobs/raw", &params, &headers, read).await
+}
+
+fn options(params: &Params) -> Result<Submission> {
+    let start = match (params.get::<Period>("delay")?, params.get("run_at")?) {
+        (Some(_), Some(_)) => return Err(Problem::invalid("run_at", "cannot be given together with delay")),
+        (delay, run_at) => delay.map(|delay| Start::After(delay.0)).or(run_at.map(Start::At)),
+    };
+    Ok(Submission {
+        kind: params.get("kind")?.ok_or_else(|| Problem::invalid("kind", "is missing: add ?kind=KIND"))?,
+        queue: params.get("queue")?,
+        key: params.get("key")?,
+        max_attempts: params.get("max_attempts")?,
+        timeout: params.get::<Period>("timeout")?.map(|timeout| timeout.0),
+        start,
+        ..Submission::default()
+    })
+}
+
+async fn submit(
+    api: &Api,
+    route: &'static str,
+    params: &Params,
+    headers: &HeaderMap,
+    read: impl Future<Output = Result<Submission>>,
+) -> Result<Response> {
+    let span = api.instruments.start_span(route, headers);
+    let stored = store(api, &span, params, headers, read).await;
+    api.instruments.count_submits([stored.as_ref().map(|(submitted, _)| submitted)]);
+    let answer = match stored {
+        Ok((submitted, wait)) => Ok(answer(api, submitted, wait).await),
+        Err(problem) => Err(problem),
+    };
+    observe::conclude(&span, &answer);
+    answer
+}
+
+async fn store<'a>(
+    api: &'a Api,
+    span: &Context,
+    params: &Params,
+    headers: &HeaderMap,
+    read: impl Future<Output = Result<Submission>>,
+) -> Result<(Submitted, Option<Wait<'a>>)> {
+    // Before the job is stored, since a refusal promises that nothing was.
+    let wait = Wait::asked_for(api, params)?;
+    let mut submission = read.await?;
+    if let Some(key) = text(headers, IDEMPOTENCY_KEY)?
+        && submission.key.replace(key.to_owned()).is_some_and(|own| own != key)
+    {
+        return Err(Problem::invalid("key", format!("differs from the {IDEMPOTENCY_KEY} header")));
+    }
+    Ok((api.pipeline()?.submit(submission, Origin::Within(span)).await?, wait))
+}
+
+/// The job is stored, so nothing that goes wrong from here on may turn the answer into an error.
+async fn answer(api: &Api, Submitted { id, duplicate }: Submitted, wait: Option<Wait<'_>>) -> Response {
+    let job = match wait {
+        Some(wait) => Box::pin(async { api.show(wait.for_accepted(id).await?).await }).await.ok(),
+        None => None,
+    };
+    let status = if duplicate { StatusCode::OK } else { StatusCode::ACCEPTED };
+    let mut response = job.unwrap_or_else(|| (status, Json(Accepted { id, duplicate })).into_response());
+    let headers = response.headers_mut();
+    headers.extend(HeaderValue::try_from(format!("/v1/jobs/{id}")).map(|path| (header::LOCATION, path)));
+    headers.extend(duplicate.then_some((DUPLICATE, HeaderValue::from_static("true"))));
+    response
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>> {
+    let value = headers.get(name).map(|value| str::from_utf8(value.as_bytes()));
+    value.transpose().map_err(|_| Problem::invalid(name, "is not UTF-8"))
+}

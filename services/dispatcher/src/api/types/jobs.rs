@@ -1,0 +1,103 @@
+use jetjobs_core::{
+    info::JobInfo,
+    settings::{Backoff, Period},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::schema;
+
+/// A job to submit. What is not given comes from its queue.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"kind": "echo", "payload": {"hello": "world"}})))]
+pub struct NewJob {
+    /// Chooses the handler.
+    #[schema(value_type = schema::Kind)]
+    pub kind: String,
+    /// The handler's input: any JSON, kept byte for byte.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = serde_json::Value)]
+    pub payload: Option<Box<RawValue>>,
+    /// The queue, if not `default`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<schema::Name>)]
+    pub queue: Option<String>,
+    /// Makes resending safe.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<schema::Key>)]
+    pub key: Option<String>,
+    /// How many attempts it gets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<schema::MaxAttempts>)]
+    pub max_attempts: Option<u32>,
+    /// The waits between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<schema::Backoff>)]
+    pub backoff: Option<Backoff>,
+    /// How long one attempt may take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<schema::Duration>)]
+    pub timeout: Option<Period>,
+    /// How long it waits before it may start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<schema::Duration>)]
+    pub delay: Option<Period>,
+    /// When it may start, in place of `delay`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<schema::Time>)]
+    pub run_at: Option<Timestamp>,
+}
+
+/// A job that is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Accepted {
+    /// Its id.
+    #[schema(value_type = String, format = "uuid")]
+    pub id: Uuid,
+    /// Whether its key had been used already, so that `id` is the earlier job's.
+    pub duplicate: bool,
+}
+
+/// What came of one line of a bulk submit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum BulkAnswer {
+    /// The job is stored.
+    Accepted {
+        /// The line, from 1. Blank lines count.
+        line: u64,
+        /// The job's id.
+        #[schema(value_type = String, format = "uuid")]
+        id: Uuid,
+        /// Whether its key had been used already.
+        duplicate: bool,
+    },
+    /// The line was refused.
+    Refused {
+        /// The line, from 1. Blank lines count.
+        line: u64,
+        /// The cause, in words.
+        error: String,
+        /// The status that it would have got by itself.
+        status: u16,
+        /// The field at fault.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        field: Option<String>,
+    },
+}
+
+/// A page of jobs, newest first.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct JobPage {
+    /// The jobs. A payload or result over 128 KiB is only described.
+    pub jobs: Vec<JobInfo>,
+    /// The cursor of the next page; null after the last.
+    #[schema(required)]
+    pub next: Option<String>,
+}

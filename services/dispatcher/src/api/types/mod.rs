@@ -1,0 +1,14 @@
+//! The JSON that the API takes and gives. A job itself is [`jetjobs_core::info::JobInfo`].
+
+mod jobs;
+mod problem;
+mod queues;
+pub(crate) mod schema;
+mod status;
+mod triage;
+
+pub use jobs::{Accepted, BulkAnswer, JobPage, NewJob};
+pub use problem::Problem;
+pub use queues::{Queue, QueueChange, Queues};
+pub use status::{Counts, Diagnosis, Finding, Info, Lag, Role, Stats, Workers};
+pub use triage::{ErrorGroup, ErrorGroups, Filter, Triage, Triaged};

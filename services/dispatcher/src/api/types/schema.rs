@@ -1,0 +1,89 @@
+//! For the OpenAPI document: values whose JSON form their Rust type does not show, and shared parameters.
+
+use serde_json::{Value, json};
+use utoipa::{
+    IntoParams, PartialSchema, ToSchema,
+    openapi::{
+        RefOr, Schema,
+        path::{Parameter, ParameterIn},
+    },
+};
+
+macro_rules! schemas {
+    ($($name:ident = $schema:tt;)*) => {$(
+        pub(crate) struct $name;
+
+        impl ToSchema for $name {}
+
+        impl PartialSchema for $name {
+            fn schema() -> RefOr<Schema> {
+                serde_json::from_value(json!($schema)).expect("it is a schema")
+            }
+        }
+    )*};
+}
+
+macro_rules! parameters {
+    ($($name:ident = $parameter:tt;)*) => {$(
+        pub(crate) struct $name;
+
+        impl IntoParams for $name {
+            fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+                vec![serde_json::from_value(json!($parameter)).expect("it is a parameter")]
+            }
+        }
+    )*};
+}
+
+fn named(schema: &str) -> Value {
+    json!({ "$ref": format!("#/components/schemas/{schema}") })
+}
+
+schemas! {
+    Name = { "type": "string", "pattern": "^[A-Za-z0-9_-]{1,64}$", "examples": ["default"] };
+    Kind = { "type": "string", "pattern": "^[A-Za-z0-9_.:-]{1,128}$", "examples": ["echo"] };
+    Key = {
+        "type": "string", "minLength": 1, "maxLength": 512, "pattern": r"^[^\x00-\x1f\x7f-\x9f]+$",
+        "description": "An idempotency key: at most 512 bytes, and unique within its queue.",
+    };
+    ErrorText = { "type": "string", "minLength": 1, "maxLength": 4096, "pattern": r"^[^\x00]+$" };
+    MaxAttempts = { "type": "integer", "minimum": 1, "maximum": 10_000 };
+    Time = { "type": "string", "format": "date-time" };
+    Duration = {
+        "type": "string", "pattern": r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d) ?)+$",
+        "description": "A duration of at most ten years.", "examples": ["250ms", "30s", "5m", "2h", "7d"],
+    };
+    Rate = { "type": "string", "pattern": "^[1-9][0-9]*/[0-9]*(ms|s|m|h|d)$", "examples": ["50/s", "5/10s"] };
+    Backoff = {
+        "description": "A list of waits, the last of which repeats; or exponential growth.",
+        "oneOf": [
+            { "type": "array", "items": named("Duration"), "minItems": 1, "maxItems": 100 },
+            {
+                "type": "object", "required": ["initial"], "additionalProperties": false,
+                "properties": {
+                    "initial": named("Duration"),
+                    "factor": { "type": ["number", "null"], "minimum": 1, "maximum": 100, "default": 2 },
+                    "max": { "oneOf": [named("Duration"), { "type": "null" }] },
+                },
+            },
+        ],
+    };
+    Binary = { "type": "string", "format": "binary" };
+    AcceptedOrJob = { "oneOf": [named("Accepted"), named("Job")] };
+}
+
+parameters! {
+    IdParam = {
+        "name": "id", "in": "path", "required": true, "description": "The job's id.",
+        "schema": { "type": "string", "format": "uuid" },
+    };
+    NameParam = { "name": "name", "in": "path", "required": true, "schema": named("Name") };
+    WaitParam = {
+        "name": "wait", "in": "query", "required": false, "schema": named("Duration"),
+        "description": "Answer once the job has ended, or as it stands after this long (at most `http.max_wait`).",
+    };
+    KeyHeader = {
+        "name": "Idempotency-Key", "in": "header", "required": false, "schema": named("Key"),
+        "description": "The same as the job's `key`.",
+    };
+}

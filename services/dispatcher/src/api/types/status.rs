@@ -1,0 +1,117 @@
+use std::collections::BTreeMap;
+
+use jetjobs_core::{info::State, pipeline::WorkerInfo};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Jobs by state.
+pub type Counts = BTreeMap<State, u64>;
+
+/// The jobs that are kept, as far as the collector has stored their events.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Stats {
+    /// By state. Every state is present.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub counts: Counts,
+    /// The same for each queue.
+    #[schema(value_type = BTreeMap<String, BTreeMap<String, u64>>)]
+    pub queues: BTreeMap<String, Counts>,
+    /// How often a job has reached each end state. These never fall.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub totals: Counts,
+    /// How far behind these figures are.
+    pub collector_lag: Lag,
+    /// Events that the collector could not decode or store.
+    pub set_aside: u64,
+}
+
+/// What the collector has not stored yet.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Lag {
+    /// Batches of events.
+    pub batches: u64,
+    /// The age of the oldest.
+    pub seconds: f64,
+}
+
+/// The workers that are running.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Workers {
+    /// By name.
+    pub workers: Vec<WorkerInfo>,
+}
+
+/// A dispatcher, and what the caller may do there.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Info {
+    /// Its version.
+    pub version: String,
+    /// The pipeline's namespace.
+    pub namespace: Option<String>,
+    /// Where a trace can be seen, once `{trace_id}` is replaced.
+    pub trace_url: Option<String>,
+    /// Whether it asks for tokens. If not, every caller has every role.
+    pub needs_token: bool,
+    /// The caller's roles.
+    pub roles: Vec<Role>,
+}
+
+/// What a token allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// Submitting jobs, and reading a job by its id.
+    Submit,
+    /// Every GET.
+    Read,
+    /// Everything.
+    Admin,
+}
+
+impl Role {
+    /// The name that the API and the configuration use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Submit => "submit",
+            Self::Read => "read",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+/// What the doctor found.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    /// How many streams were examined.
+    pub streams: usize,
+    /// How many consumers were examined.
+    pub consumers: usize,
+}
+
+/// One thing that is wrong.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What kind of thing, such as `stuck-messages`.
+    pub code: String,
+    /// `note`, `warning` or `problem`.
+    pub severity: String,
+    /// The stream concerned.
+    pub stream: String,
+    /// The consumer concerned, unless it is about the whole stream.
+    pub consumer: Option<String>,
+    /// How many messages are affected, where that can be counted.
+    pub count: Option<u64>,
+    /// What is wrong, with the evidence.
+    pub message: String,
+    /// What to do about it.
+    pub fix: String,
+}
