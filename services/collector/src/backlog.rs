@@ -1,0 +1,76 @@
+//! How far the collectors have come, taken together.
+//!
+//! A batch is acked only after its commit and leaves `job-results` with that ack, so the stream's
+//! own state tells, whichever collector did the work.
+
+use std::time::Duration;
+
+use jetjobs_core::{Error, Pipeline, Result, broker::StreamState, time};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+/// However many ask, the broker is asked no more often than this.
+const SHORTEST_GAP: Duration = Duration::from_millis(2);
+const LONGEST_GAP: Duration = Duration::from_millis(50);
+
+pub struct Backlog {
+    pipeline: Pipeline,
+    /// When the last look began, and what it found.
+    last: Mutex<Option<(Instant, Result<StreamState>)>>,
+}
+
+/// What is not committed yet.
+#[derive(Clone, Copy)]
+pub struct Lag {
+    pub batches: u64,
+    pub oldest: Duration,
+    /// Everything that was written before this time is committed.
+    pub committed_until: i64,
+}
+
+impl Backlog {
+    pub fn new(pipeline: Pipeline) -> Self {
+        Self { pipeline, last: Mutex::default() }
+    }
+
+    pub async fn lag(&self) -> Result<Lag> {
+        let now = time::now();
+        let state = self.look(Instant::now()).await?;
+        let committed_until =
+            if state.messages == 0 { now } else { state.first_ts.as_microsecond().min(now) };
+        Ok(Lag { batches: state.messages, oldest: time::between(committed_until, now), committed_until })
+    }
+
+    /// Waits until all that is in `job-results` now has been committed.
+    pub async fn catch_up(&self) -> Result<()> {
+        let wait = async {
+            let mut state = self.look(Instant::now()).await?;
+            let (target, mut gap) = (state.last_seq, SHORTEST_GAP);
+            while state.messages > 0 && state.first_seq <= target {
+                let last_look = Instant::now();
+                sleep(gap).await;
+                gap = gap.mul_f64(1.5).min(LONGEST_GAP);
+                state = self.look(last_look).await?;
+            }
+            Ok(())
+        };
+        let behind = |_| Error::Unavailable("the collector is behind, so the answer is not known yet".into());
+        timeout(PATIENCE, wait).await.map_err(behind)?
+    }
+
+    /// The stream's state at some moment after `since`. Callers share their looks.
+    async fn look(&self, since: Instant) -> Result<StreamState> {
+        let mut last = self.last.lock().await;
+        match &*last {
+            Some((began, state)) if *began > since => return state.clone(),
+            Some((began, _)) if began.elapsed() < SHORTEST_GAP => sleep_until(*began + SHORTEST_GAP).await,
+            _ => {}
+        }
+        let began = Instant::now();
+        let info = self.pipeline.broker().stream_info(&self.pipeline.names().results).await;
+        last.insert((began, info.map(|info| info.state).map_err(Error::from))).1.clone()
+    }
+}

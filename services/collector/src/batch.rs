@@ -1,0 +1,102 @@
+//! Reading the messages of `job-results`. Anyone may have written them, so nothing is taken on trust.
+
+use std::{mem, time::Duration};
+
+use bytes::Bytes;
+use jetjobs_core::{
+    broker::Delivery,
+    time,
+    wire::{Body, Event, EventBatch, MAX_ERROR_BYTES, Message, State, clip},
+};
+use uuid::Uuid;
+
+const MAX_EVENTS: usize = 20_000;
+const MAX_WORKER_BYTES: usize = 256;
+/// An event from further in the future takes the broker's time, or its job would never expire.
+const MAX_CLOCK_LEAD: Duration = Duration::from_hours(24);
+
+/// An event as it came, and its place in `job-results`.
+#[derive(Clone)]
+pub struct Raw {
+    pub stored_at: i64,
+    pub batch: u64,
+    /// From 1. Zero stands for a whole batch that could not be taken apart.
+    pub position: usize,
+    pub bytes: Bytes,
+}
+
+/// An event that is fit to be stored.
+pub struct Checked<'a> {
+    pub id: Uuid,
+    pub event: Event,
+    pub raw: &'a Raw,
+}
+
+/// An event that is not, and why.
+pub struct Reject {
+    pub raw: Raw,
+    pub reason: String,
+}
+
+/// Takes batches apart, in their order.
+pub fn split(deliveries: &[Delivery]) -> (Vec<Raw>, Vec<Reject>) {
+    let (mut events, mut rejects) = (Vec::new(), Vec::new());
+    for delivery in deliveries {
+        let raw = |position, bytes| Raw {
+            stored_at: delivery.stored_at,
+            batch: delivery.sequence,
+            position,
+            bytes,
+        };
+        let reason = match EventBatch::decode(delivery.payload.clone()) {
+            Ok(batch) if (1..=MAX_EVENTS).contains(&batch.events.len()) => {
+                events.extend((1..).zip(batch.events).map(|(position, bytes)| raw(position, bytes)));
+                continue;
+            }
+            Ok(batch) => format!("a batch holds 1 to {MAX_EVENTS} events, not {}", batch.events.len()),
+            Err(error) => format!("not a batch of events: {error}"),
+        };
+        rejects.push(raw(0, delivery.payload.clone()).reject(reason));
+    }
+    (events, rejects)
+}
+
+impl Raw {
+    pub fn reject(&self, reason: String) -> Reject {
+        Reject { raw: self.clone(), reason }
+    }
+
+    pub fn check(&self) -> Result<Checked<'_>, String> {
+        let mut event =
+            Event::decode(self.bytes.clone()).map_err(|error| format!("not an event: {error}"))?;
+        let state = event.state();
+        if state == State::Unspecified {
+            return Err(format!("state: {} is not a state", event.state));
+        }
+        let job = event.job.as_mut().ok_or("job: is missing")?;
+        let is_progress = job.payload.is_none() && event.progress.is_some() && !state.is_end();
+        if is_progress {
+            job.payload = Some(Body::default());
+        }
+        job.check().map_err(|error| error.to_string())?;
+        job.payload.take_if(|_| is_progress);
+        let id = job.uuid();
+
+        if !(1..time::after(self.stored_at, MAX_CLOCK_LEAD)).contains(&event.at) {
+            event.at = self.stored_at;
+        }
+        shorten(&mut event.error, MAX_ERROR_BYTES);
+        if let Some(run) = &mut event.run {
+            shorten(&mut run.error, MAX_ERROR_BYTES);
+            shorten(&mut run.worker, MAX_WORKER_BYTES);
+        }
+        if let Some(progress) = &mut event.progress {
+            shorten(&mut progress.message, MAX_ERROR_BYTES);
+        }
+        Ok(Checked { id, event, raw: self })
+    }
+}
+
+fn shorten(text: &mut String, max: usize) {
+    *text = clip(mem::take(text), max);
+}

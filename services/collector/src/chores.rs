@@ -1,0 +1,100 @@
+//! Bringing the broker in line with the store: dead letters, keys and objects.
+//!
+//! A chore names a job, not an action: whoever does it reads the job, acts on that, and reads it
+//! again. If the job has changed meanwhile, the action may have undone another collector's, so a
+//! new chore is left. That needs no lock, and any chore can be done twice.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jetjobs_core::{Result, time, trace, wire::Record};
+use tokio::time::sleep;
+use uuid::{Builder, Uuid};
+
+use crate::{Collector, monitor::Condition, store::Chore};
+
+const AT_ONCE: usize = 64;
+/// A younger chore is left to the task that made it.
+const LEFT_OVER_AFTER: Duration = Duration::from_secs(2);
+
+impl Collector {
+    /// Does the chores that a crash, an outage or a full disk has left over, for ever.
+    pub async fn finish_chores(&self) {
+        let condition = Condition::sound("updating dead letters, keys and objects");
+        loop {
+            condition.note(self.do_left_over_chores().await);
+            sleep(LEFT_OVER_AFTER).await;
+        }
+    }
+
+    async fn do_left_over_chores(&self) -> Result<()> {
+        let millis = time::between(0, time::now()).saturating_sub(LEFT_OVER_AFTER).as_millis() as u64;
+        let before = Builder::from_unix_timestamp_millis(millis, &[0; 10]).into_uuid();
+        let (mut after, mut outcome) = (Uuid::nil(), Ok(()));
+        loop {
+            let chores = self.store.chores(after, before, AT_ONCE).await?;
+            let Some(last) = chores.last() else { return outcome };
+            after = last.ticket;
+            // Writes that find the broker full must not hold up the removals that make room.
+            match self.do_chores(&chores).await {
+                Err(error @ jetjobs_core::Error::Unavailable(_)) => return Err(error),
+                done => outcome = outcome.and(done),
+            }
+        }
+    }
+
+    /// Does `chores`, and strikes off those that succeed. Gives the first failure.
+    pub async fn do_chores(&self, chores: &[Chore]) -> Result<()> {
+        let mut outcome = Ok(());
+        for chores in chores.chunks(AT_ONCE) {
+            let ids: Vec<_> = chores.iter().map(|chore| chore.job.uuid()).collect();
+            let before = self.store.get_many(&ids).await?;
+            let actions = chores.iter().zip(&ids).map(|(chore, id)| self.do_chore(chore, before.get(id)));
+            let results = join_all(actions).await;
+            let after = self.store.get_many(&ids).await?;
+
+            let (mut done, mut again) = (Vec::new(), Vec::new());
+            for ((chore, id), result) in chores.iter().zip(&ids).zip(results) {
+                if before.get(id).and_then(letter) != after.get(id).and_then(letter) {
+                    again.push(chore.renewed());
+                }
+                done.extend(result.is_ok().then_some(chore.ticket));
+                outcome = outcome.and(result);
+            }
+            self.store.update_chores(&done, &again).await?;
+        }
+        outcome
+    }
+
+    async fn do_chore(&self, chore: &Chore, record: Option<&Record>) -> Result<()> {
+        let (job, letter) = (&chore.job, record.and_then(letter));
+        // A letter's subject names the queue, and a job's id can come again in another.
+        if chore.letter
+            && letter.and_then(|dead| dead.job.as_ref()).is_none_or(|dead| dead.queue != job.queue)
+        {
+            self.pipeline.remove_dead_letter(job).await?;
+        }
+        if let Some(dead) = letter {
+            let began = time::system(time::now());
+            self.pipeline.write_dead_letter(dead).await?;
+            if !job.traceparent.is_empty() {
+                let span = trace::producer("dead-letter").with_start_time(began);
+                self.pipeline.tracer().start(span, job, &trace::of(job));
+            }
+        }
+        if record.is_none() {
+            self.pipeline.release_key(job).await?;
+            if chore.objects {
+                for (object, ..) in self.pipeline.objects(Some(job.uuid())).await? {
+                    self.pipeline.remove_object(&object).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What `job-dlq` should hold for the job of `record`.
+pub fn letter(record: &Record) -> Option<&Record> {
+    (record.state() == jetjobs_core::wire::State::Dead).then_some(record)
+}

@@ -1,0 +1,131 @@
+//! Answering the queries of `query.proto`.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use jetjobs_core::{
+    Error, Result, names, time,
+    wire::{self, ErrorGroups, List, Message, Page, Query, Refusal, Stats, answer::Answer, query::Ask},
+};
+use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
+use uuid::Uuid;
+
+use crate::{
+    Collector,
+    store::{Cursor, READERS, Selection},
+};
+
+/// Most of these only wait, for the collector to catch up or for a connection.
+const MAX_OPEN: usize = 4096;
+/// Searches may take long, so they never get all the connections.
+const MAX_SEARCHES: usize = READERS / 2;
+const SEARCH_WAIT: Duration = Duration::from_secs(10);
+const DEFAULT_PAGE: usize = 50;
+const MAX_PAGE: usize = 1000;
+const MAX_PURGE: usize = 10_000;
+/// Ingest waits for no more than this many of a purge's jobs at a time.
+const PURGE_STEP: usize = 500;
+
+impl Collector {
+    /// Answers queries for as long as it is polled. All collectors share them.
+    pub async fn answer_queries(self: Arc<Self>) -> anyhow::Result<()> {
+        let broker = self.pipeline.broker();
+        let subscribe =
+            broker.client().queue_subscribe(self.pipeline.names().query(), names::COLLECTOR.into());
+        let mut requests = subscribe.await.context("cannot subscribe to queries")?;
+        let searches = Arc::new(Semaphore::new(MAX_SEARCHES));
+        let mut open = JoinSet::new();
+        while let Some(request) = requests.next().await {
+            let Some(reply) = request.reply else { continue };
+            while open.try_join_next().is_some() {}
+            if open.len() >= MAX_OPEN {
+                broker.announce(reply, encode(Err(busy()))).await;
+                continue;
+            }
+            let (collector, searches) = (Arc::clone(&self), Arc::clone(&searches));
+            open.spawn(async move {
+                let answer = collector.answer(request.payload, &searches).await;
+                collector.pipeline.broker().announce(reply, encode(answer)).await;
+            });
+        }
+        anyhow::bail!("the subscription to queries has ended")
+    }
+
+    async fn answer(&self, query: Bytes, searches: &Semaphore) -> Result<Answer> {
+        let query = Query::decode(query).map_err(|error| Error::invalid("query", error))?;
+        let ask =
+            query.ask.ok_or_else(|| Error::invalid("ask", "is missing, or newer than this collector"))?;
+        if query.caught_up {
+            self.backlog.catch_up().await?;
+        }
+        let is_search = match &ask {
+            Ask::Get(_) | Ask::Stats(_) => false,
+            Ask::List(list) => list.filter.as_ref().is_some_and(Selection::is_search),
+            Ask::Count(filter) => Selection::is_search(filter),
+            Ask::ErrorGroups(_) | Ask::Purge(_) => true,
+        };
+        let _turn = match is_search {
+            true => Some(timeout(SEARCH_WAIT, searches.acquire()).await.map_err(|_| busy())?),
+            false => None,
+        };
+        Ok(match ask {
+            Ask::Get(id) => {
+                let id = Uuid::from_slice(&id).map_err(|error| Error::invalid("id", error))?;
+                Answer::Page(Page { records: Vec::from_iter(self.store.get(id).await?), next: String::new() })
+            }
+            Ask::List(list) => Answer::Page(Box::pin(self.list(list)).await?),
+            Ask::Stats(_) => Answer::Stats(Box::pin(self.stats()).await?),
+            Ask::Count(filter) => Answer::Count(Box::pin(self.store.count(&Selection::new(filter)?)).await?),
+            Ask::ErrorGroups(filter) => {
+                let groups = Box::pin(self.store.error_groups(&Selection::dead(filter)?)).await?;
+                Answer::ErrorGroups(ErrorGroups { groups })
+            }
+            Ask::Purge(list) => Answer::Count(Box::pin(self.purge(list)).await?),
+        })
+    }
+
+    async fn list(&self, list: List) -> Result<Page> {
+        let selection = Selection::new(list.filter.unwrap_or_default())?;
+        let limit = if list.limit == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(list.limit as usize) };
+        Ok(self.store.list(&selection, Cursor::parse(&list.cursor)?, limit).await?)
+    }
+
+    async fn stats(&self) -> Result<Stats> {
+        // In this order, a lag of zero means that the counts are complete.
+        let lag = self.backlog.lag().await?;
+        let (counts, set_aside) = self.store.counts().await?;
+        Ok(Stats { counts, lag_batches: lag.batches, lag_seconds: lag.oldest.as_secs_f64(), set_aside })
+    }
+
+    async fn purge(&self, list: List) -> Result<u64> {
+        let selection = Selection::dead(list.filter.unwrap_or_default())?;
+        let began = time::now();
+        let ids = self.store.matching(&selection, MAX_PURGE.min(list.limit as usize)).await?;
+        let mut purged = 0;
+        for ids in ids.chunks(PURGE_STEP) {
+            let removed = self.store.purge(ids, &selection).await?;
+            purged += removed.jobs;
+            self.metrics.removed("purged", removed.jobs);
+            // What fails here is finished in the background.
+            let _ = self.do_chores(&removed.chores).await;
+        }
+        if purged > 0 {
+            tracing::info!(took = ?time::between(began, time::now()), "purged {purged} dead jobs");
+        }
+        Ok(purged)
+    }
+}
+
+fn busy() -> Error {
+    Error::Unavailable("the collector has too many queries to answer".into())
+}
+
+fn encode(answer: Result<Answer>) -> Bytes {
+    let answer = answer.unwrap_or_else(|error| match error {
+        Error::Invalid { field, reason } => Answer::Refusal(Refusal { field, reason }),
+        error => Answer::TryAgain(error.to_string()),
+    });
+    wire::Answer { answer: Some(answer) }.encode_to_vec().into()
+}

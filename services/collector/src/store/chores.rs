@@ -1,0 +1,93 @@
+//! What the broker must be told after a commit, stored with that commit so that no crash loses it.
+
+use bytes::Bytes;
+use jetjobs_core::wire::{Job, Message, Record, State};
+use uuid::Uuid;
+
+use super::{Result, Store, session::Session, sql::Sql};
+
+/// A job whose dead letter, key or objects may not match the store.
+#[derive(Clone)]
+pub struct Chore {
+    /// Sorts by time.
+    pub ticket: Uuid,
+    /// Its key is set if that is to be released, and its `traceparent` if the letter is to have a span.
+    pub job: Job,
+    /// Whether it may have a dead letter.
+    pub letter: bool,
+    pub objects: bool,
+}
+
+impl Chore {
+    /// For a job that has died, or is dead no longer.
+    pub fn letter(job: &Job) -> Self {
+        let job = Job {
+            // A copy, or it would hold on to all the records that were read with it.
+            id: Bytes::copy_from_slice(&job.id),
+            queue: job.queue.clone(),
+            kind: job.kind.clone(),
+            tracestate: job.tracestate.clone(),
+            ..Job::default()
+        };
+        Self { ticket: Uuid::now_v7(), job, letter: true, objects: false }
+    }
+
+    /// For a job that is being removed, if it leaves anything behind.
+    pub fn after_removal(record: &Record) -> Option<Self> {
+        let job = record.job.as_ref()?;
+        let letter = record.state() == State::Dead;
+        let objects = job.payload.iter().chain(&record.result).any(|body| !body.object.is_empty());
+        (letter || objects || !job.key.is_empty()).then(|| {
+            let chore = Self::letter(job);
+            Self { job: Job { key: job.key.clone(), ..chore.job }, letter, objects, ..chore }
+        })
+    }
+
+    /// The same again, to be done once more.
+    pub fn renewed(&self) -> Self {
+        let job = Job { traceparent: String::new(), ..self.job.clone() };
+        Self { ticket: Uuid::now_v7(), job, letter: true, objects: self.objects }
+    }
+}
+
+pub(super) async fn add(session: &mut Session, chores: &[Chore]) -> Result<()> {
+    let rows = Vec::from_iter(chores.iter().map(|Chore { ticket, job, letter, objects }| {
+        [(*ticket).into(), i64::from(*letter).into(), i64::from(*objects).into(), job.encode_to_vec().into()]
+    }));
+    session.insert("INSERT INTO chores VALUES", rows, "").await.map(drop)
+}
+
+impl Store {
+    /// The first `limit` chores between two tickets.
+    pub async fn chores(&self, after: Uuid, before: Uuid, limit: usize) -> Result<Vec<Chore>> {
+        let select =
+            Sql::new("SELECT ticket, letter, objects, job FROM chores WHERE ticket > ? AND ticket < ?");
+        let select = select.bind(after).bind(before).push("ORDER BY ticket LIMIT ?").bind(limit);
+        let mut chores = Vec::new();
+        for row in self.read().await?.fetch(select).await? {
+            let job = Job::decode(row.get::<&[u8]>(3)?).unwrap_or_default();
+            chores.push(Chore {
+                ticket: row.id(0)?,
+                letter: row.count(1)? > 0,
+                objects: row.count(2)? > 0,
+                job,
+            });
+        }
+        Ok(chores)
+    }
+
+    pub async fn has_no_chores(&self) -> Result<bool> {
+        Ok(self.chores(Uuid::nil(), Uuid::max(), 1).await?.is_empty())
+    }
+
+    /// Strikes off the tickets that are `done`, and adds `new` chores.
+    pub async fn update_chores(&self, done: &[Uuid], new: &[Chore]) -> Result<()> {
+        if done.is_empty() && new.is_empty() {
+            return Ok(());
+        }
+        let mut session = self.write().await?;
+        session.delete("DELETE FROM chores WHERE ticket IN", done).await?;
+        add(&mut session, new).await?;
+        session.commit().await
+    }
+}

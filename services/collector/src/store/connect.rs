@@ -1,0 +1,136 @@
+//! From `store.url` to pools of connections.
+
+use std::{fs, path::Path, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use jetjobs_runtime::{Config, config::StoreSync};
+use sqlx::{
+    ConnectOptions, Connection, Database, Executor, PgPool, SqlitePool,
+    pool::PoolOptions,
+    postgres::PgConnectOptions,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous},
+};
+
+use super::{Error, Result, session::Session};
+
+/// Connections for queries, beside the one that writes.
+pub const READERS: usize = 6;
+const READER_WAIT: Duration = Duration::from_secs(3);
+const WRITER_WAIT: Duration = Duration::from_secs(10);
+/// A frozen collector must not keep its turn to write. And every statement has its index, which a
+/// plan that was cached while the tables were small would pass over.
+const POSTGRES_SESSION: &str =
+    "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '30s';
+    SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning";
+
+#[derive(Clone)]
+pub enum Pool {
+    Sqlite(SqlitePool),
+    Postgres(PgPool),
+}
+
+/// The writer's pool and the readers'. Neither has connected yet.
+pub fn pools(config: &Config) -> anyhow::Result<(Pool, Pool)> {
+    let (url, is_full) = (config.store.url.expose(), config.store.sync == StoreSync::Full);
+    // No message quotes the URL, which may hold a password.
+    match url.split_once("://") {
+        Some(("sqlite", path)) => sqlite(path, is_full),
+        Some(("postgres" | "postgresql", _)) => postgres(url, is_full),
+        _ => bail!("store.url: must be sqlite://PATH or postgres://USER:PASSWORD@HOST/DATABASE"),
+    }
+}
+
+fn sqlite(path: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
+    ensure!(!["", ":memory:"].contains(&path), "store.url: sqlite:// must be followed by the path of a file");
+    if let Some(folder) = Path::new(path).parent() {
+        fs::create_dir_all(folder)
+            .with_context(|| format!("store.url: cannot create {}", folder.display()))?;
+    }
+    let file = SqliteConnectOptions::new()
+        .filename(path)
+        .foreign_keys(false)
+        .row_buffer_size(1024)
+        .statement_cache_capacity(256)
+        .disable_statement_logging();
+    let writer = file
+        .clone()
+        .create_if_missing(true)
+        .journal_mode(SqliteJournalMode::Wal)
+        .synchronous(if is_full { SqliteSynchronous::Full } else { SqliteSynchronous::Normal })
+        .pragma("cache_size", "-16384")
+        // Or each statement of many rows would keep its undo log in a file.
+        .pragma("temp_store", "memory")
+        .pragma("wal_autocheckpoint", "4000")
+        .pragma("journal_size_limit", (32 << 20).to_string());
+    let pool = |size, wait, options| {
+        Pool::Sqlite(sized(size, wait).test_before_acquire(false).connect_lazy_with(options))
+    };
+    Ok((pool(1, WRITER_WAIT, writer), pool(READERS, READER_WAIT, file.pragma("query_only", "on"))))
+}
+
+fn postgres(url: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
+    let mut options: PgConnectOptions = url.parse().context("store.url")?;
+    if options.get_application_name().is_none() {
+        options = options.application_name("jetjobs-collector");
+    }
+    let options = options.statement_cache_capacity(256).disable_statement_logging();
+    let pool = |size, wait| {
+        let pool = sized::<sqlx::Postgres>(size, wait).after_connect(move |connection, _| {
+            Box::pin(async move {
+                connection.execute(POSTGRES_SESSION).await?;
+                if !is_full {
+                    connection.execute("SET synchronous_commit = off").await?;
+                }
+                Ok(())
+            })
+        });
+        Pool::Postgres(pool.connect_lazy_with(options.clone()))
+    };
+    Ok((pool(1, WRITER_WAIT), pool(READERS, READER_WAIT)))
+}
+
+fn sized<DB: Database>(size: usize, wait: Duration) -> PoolOptions<DB> {
+    PoolOptions::new()
+        .max_connections(size as u32)
+        .acquire_timeout(wait)
+        .acquire_slow_threshold(wait)
+        .max_lifetime(None)
+}
+
+impl Pool {
+    /// The database's name for messages.
+    pub fn place(&self) -> String {
+        match self {
+            Self::Sqlite(pool) => {
+                format!("the SQLite file {}", pool.connect_options().get_filename().display())
+            }
+            Self::Postgres(pool) => {
+                let options = pool.connect_options();
+                let database = options.get_database().unwrap_or(options.get_username());
+                format!("the Postgres database {database} at {}:{}", options.get_host(), options.get_port())
+            }
+        }
+    }
+
+    /// Connects once, past the pool, which would keep trying and then hide the cause.
+    pub async fn knock(&self) -> Result<()> {
+        let Self::Postgres(pool) = self else { return Ok(()) };
+        let options = pool.connect_options();
+        let connected = tokio::time::timeout(WRITER_WAIT, options.connect()).await;
+        Ok(connected.map_err(|_| Error::Unavailable("it does not answer".into()))??.close().await?)
+    }
+
+    pub async fn session(&self) -> Result<Session> {
+        Ok(match self {
+            Self::Sqlite(pool) => Session::sqlite(pool.acquire().await?),
+            Self::Postgres(pool) => Session::postgres(pool.acquire().await?),
+        })
+    }
+
+    pub async fn close(&self) {
+        match self {
+            Self::Sqlite(pool) => pool.close().await,
+            Self::Postgres(pool) => pool.close().await,
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Folding events into jobs, in one transaction.
+
+use std::{mem, time::Duration};
+
+use jetjobs_core::{
+    crash, lifecycle, time,
+    wire::{Event, Job, MAX_ERROR_BYTES, Message, Record, State},
+};
+use uuid::Uuid;
+
+use super::{
+    Chore, Keep, Result, Store, chores,
+    rows::{self, CHUNK, Changes, Stored},
+    tally::Tally,
+};
+use crate::batch::{Checked, Raw, Reject};
+
+/// A record must fit a message, with the headers of a dead letter or the cursor of a page.
+pub(super) const MAX_RECORD_BYTES: usize = (1 << 20) - 4096;
+/// An event adds to a record no more than its own size, a copy of its error and a few inferred runs.
+const MAX_GROWTH: usize = MAX_ERROR_BYTES + 1024;
+
+/// What a commit leaves to be done.
+#[derive(Default)]
+pub struct Committed {
+    pub began_at: i64,
+    /// The jobs that an event said had ended, and that have. Repeats are among them, since the first
+    /// delivery may have crashed before its announcement.
+    pub ended: Vec<Uuid>,
+    /// The sampled jobs that ended just now, each under the span in which it did.
+    pub traced: Vec<Job>,
+    pub chores: Vec<Chore>,
+    pub rejects: Vec<Reject>,
+    pub tally: Tally,
+}
+
+impl Store {
+    /// Applies `events` in their order, all or none. `grace` is how long a removed job leaves a marker.
+    pub async fn ingest(&self, events: &[Raw], grace: Duration) -> Result<Committed> {
+        let mut committed = Committed { began_at: time::now(), ..Committed::default() };
+        let mut checked = Vec::with_capacity(events.len());
+        for raw in events {
+            match raw.check() {
+                Ok(event) => checked.push(Some(event)),
+                Err(reason) => committed.rejects.push(raw.reject(reason)),
+            }
+        }
+        // Events are large, so it is their places that are sorted.
+        let mut order = Vec::from_iter(checked.iter().flatten().map(|event| event.id.as_u128()).zip(0..));
+        order.sort_unstable();
+        let by_job: Vec<&[(u128, usize)]> = order.chunk_by(|a, b| a.0 == b.0).collect();
+
+        let (mut session, mut changes) = (self.write().await?, Changes::default());
+        for jobs in by_job.chunks(CHUNK) {
+            let ids: Vec<_> = jobs.iter().map(|places| Uuid::from_u128(places[0].0)).collect();
+            let mut stored = rows::load(&mut session, &ids).await?.into_iter().peekable();
+            for (id, places) in ids.into_iter().zip(jobs) {
+                let mut fold = Fold::new(id, stored.next_if(|row| row.id == id), &mut changes);
+                for event in places.iter().filter_map(|(_, place)| checked[*place].take()) {
+                    fold.apply(event, grace, &mut changes, &mut committed);
+                }
+                fold.finish(&mut changes, &mut committed);
+            }
+            changes.flush(&mut session).await?;
+        }
+        changes.tally.write(&mut session).await?;
+        chores::add(&mut session, &committed.chores).await?;
+        crash::point("collector-before-commit");
+        session.commit().await?;
+        Ok(Committed { tally: changes.tally, ..committed })
+    }
+}
+
+/// One job on its way through its events.
+struct Fold {
+    row: Stored,
+    /// At least the size of the record.
+    size: usize,
+    last_heard: i64,
+    was_told_of_end: bool,
+    /// Set if the job was dead at some point, or an event said so.
+    letter: Option<Box<Chore>>,
+}
+
+impl Fold {
+    fn new(id: Uuid, row: Option<Stored>, changes: &mut Changes) -> Self {
+        let row = row.unwrap_or_else(|| Stored {
+            id,
+            record: Record::default(),
+            encoded: [][..].into(),
+            is_live: false,
+        });
+        if !rows::is_marker(&row.record) {
+            changes.withdraw(id, &row.record);
+        }
+        let dead = row.record.job.as_ref().filter(|_| row.record.state() == State::Dead);
+        let letter = dead.map(|job| Box::new(Chore::letter(job)));
+        Self { size: row.encoded.len(), last_heard: 0, was_told_of_end: false, letter, row }
+    }
+
+    fn apply(&mut self, checked: Checked, grace: Duration, changes: &mut Changes, committed: &mut Committed) {
+        let (Checked { mut event, raw, .. }, record) = (checked, &mut self.row.record);
+        let Some(job) = &event.job else { return };
+        if event.state() == State::Dead && self.letter.is_none() {
+            // Even for a repeat: its first delivery may have written a letter that is now out of date.
+            self.letter = Some(Box::new(Chore::letter(job)));
+        }
+        if rows::is_marker(record)
+            && let Some(removed) = &record.job
+        {
+            // A replay that raced the removal, or a new job that reuses the id, is not late.
+            if job.replay <= removed.replay && job.created_at <= record.finished_at.max(removed.created_at) {
+                return;
+            }
+            *record = Record::default();
+        }
+        self.size += raw.bytes.len() + MAX_GROWTH;
+        if self.size > MAX_RECORD_BYTES && !fits(record, &event) {
+            return committed
+                .rejects
+                .push(raw.reject(format!("its job would take over {MAX_RECORD_BYTES} bytes")));
+        }
+        self.row.is_live |= is_acceptance(&event, job, raw.stored_at, grace);
+        self.was_told_of_end |= event.state().is_end();
+        self.last_heard = self.last_heard.max(raw.stored_at);
+
+        let (earlier_end, parent) = (end(record), mem::take(&mut event.traceparent));
+        lifecycle::apply(record, event);
+        if end(record).is_some_and(|end| Some(end) != earlier_end) {
+            changes.tally.end(record);
+            if let Some(traced) = record.job.as_ref().and_then(|job| traced(job, parent)) {
+                if let Some(letter) = self.letter.as_mut().filter(|_| record.state() == State::Dead) {
+                    letter.job.traceparent.clone_from(&traced.traceparent);
+                }
+                committed.traced.push(traced);
+            }
+        }
+    }
+
+    fn finish(self, changes: &mut Changes, committed: &mut Committed) {
+        let Stored { id, record, encoded: old, is_live } = self.row;
+        committed.chores.extend(self.letter.map(|letter| *letter));
+        if rows::is_marker(&record) {
+            return;
+        }
+        let keep = match record.state().is_end() {
+            true => (Keep::after_end(&record), record.finished_at),
+            false if is_live => (Keep::Live, 0),
+            false => (Keep::Stray, self.last_heard.max(record.run_at)),
+        };
+        committed.ended.extend((self.was_told_of_end && record.state().is_end()).then_some(id));
+        let (lane, encoded) = (changes.enter(id, &record), record.encode_to_vec());
+        // An acceptance can change the rule and nothing else.
+        if encoded != old || keep.0 == Keep::Live {
+            changes.put(id, lane, &record, encoded, keep);
+        }
+    }
+}
+
+/// The replay in which the job has ended, if it has.
+fn end(record: &Record) -> Option<u32> {
+    record.job.as_ref().filter(|_| record.state().is_end()).map(|job| job.replay)
+}
+
+fn fits(record: &Record, event: &Event) -> bool {
+    let mut trial = record.clone();
+    lifecycle::apply(&mut trial, event.clone());
+    trial.encoded_len() <= MAX_RECORD_BYTES
+}
+
+/// Whether this is a submit's or a replay's event, and too fresh to have outlived the job's marker.
+fn is_acceptance(event: &Event, job: &Job, stored_at: i64, grace: Duration) -> bool {
+    let accepted_at = if job.replay == 0 { job.created_at } else { job.ready_at };
+    matches!(event.state(), State::Queued | State::Scheduled)
+        && (job.step, event.delivery) == (0, 0)
+        && time::between(accepted_at, stored_at) < grace
+}
+
+/// `job` under the span in which it ended, if that is sampled.
+fn traced(job: &Job, parent: String) -> Option<Job> {
+    let traceparent = if parent.is_empty() { &job.traceparent } else { &parent };
+    let flags = traceparent.get(53..55).and_then(|flags| u8::from_str_radix(flags, 16).ok())?;
+    (flags & 1 == 1).then(|| Job { traceparent: traceparent.clone(), payload: None, ..job.clone() })
+}

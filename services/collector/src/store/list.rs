@@ -1,0 +1,115 @@
+//! Pages of jobs, newest first.
+
+use std::fmt;
+
+use jetjobs_core::wire::Page;
+use uuid::Uuid;
+
+use super::{
+    Result, Selection, Store, ingest::MAX_RECORD_BYTES, rows, selection::ENDED_IN, session::Session, sql::Sql,
+};
+
+/// Records are read this many at a time, since a few large ones fill a page.
+const READ_AHEAD: usize = 32;
+/// A record's tag and length within a page.
+const FRAME_BYTES: usize = 4;
+/// Up to this many jobs of a period are sorted. More are quicker to come across in the order of lists.
+const MAX_SORTED: usize = 20_000;
+
+/// A place in the order of lists. Ids only break ties, since a publisher may bring any UUID.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    created_at: i64,
+    id: Uuid,
+}
+
+impl Cursor {
+    pub const FIRST: Self = Self { created_at: i64::MAX, id: Uuid::max() };
+
+    pub fn parse(text: &str) -> jetjobs_core::Result<Self> {
+        let parts = text.split_once('_');
+        let cursor =
+            parts.and_then(|(time, id)| Some(Self { created_at: time.parse().ok()?, id: id.parse().ok()? }));
+        let cursor = cursor.or(text.is_empty().then_some(Self::FIRST));
+        cursor.ok_or_else(|| jetjobs_core::Error::invalid("cursor", "is not the `next` of an earlier page"))
+    }
+
+    /// Ends a statement, so that it gives the `limit` rows that follow.
+    fn next(self, sql: Sql, limit: usize) -> Sql {
+        let sql = sql.push("AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?");
+        sql.bind(self.created_at).bind(self.id).bind(limit)
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}_{}", self.created_at, self.id.simple())
+    }
+}
+
+impl Store {
+    /// Up to `limit` jobs after `cursor`, and no more than fit a message.
+    pub async fn list(&self, selection: &Selection, cursor: Cursor, limit: usize) -> Result<Page> {
+        let mut session = self.read().await?;
+        // One snapshot, or a job could be listed under a state that it has left.
+        session.begin_reading().await?;
+        let page = read_page(&mut session, selection, cursor, limit).await?;
+        session.commit().await.and(Ok(page))
+    }
+}
+
+async fn read_page(
+    session: &mut Session,
+    selection: &Selection,
+    after: Cursor,
+    limit: usize,
+) -> Result<Page> {
+    let select = select(session, selection, after, limit + 1).await?;
+    let mut places = Vec::new();
+    for row in session.fetch(select).await? {
+        places.push(Cursor { created_at: row.get(0)?, id: row.id(1)? });
+    }
+    let (mut records, mut room) = (Vec::new(), MAX_RECORD_BYTES + FRAME_BYTES);
+    'fill: for places in places[..limit.min(places.len())].chunks(READ_AHEAD) {
+        let ids: Vec<_> = places.iter().map(|place| place.id).collect();
+        let mut stored = rows::load(session, &ids).await?;
+        stored.sort_by_cached_key(|row| ids.iter().position(|id| *id == row.id));
+        for row in stored {
+            let Some(left) = room.checked_sub(row.encoded.len() + FRAME_BYTES) else { break 'fill };
+            room = left;
+            records.push(row.record);
+        }
+    }
+    let last = places[..records.len()].last().filter(|_| records.len() < places.len());
+    Ok(Page { next: last.map(Cursor::to_string).unwrap_or_default(), records })
+}
+
+async fn select(session: &mut Session, selection: &Selection, after: Cursor, limit: usize) -> Result<Sql> {
+    let select = Sql::new("SELECT created_at, id");
+    if selection.searches_failures() {
+        return Ok(after.next(selection.in_failures(select, session), limit));
+    }
+    let period = selection.period();
+    if let Some((since, until)) = period {
+        let count = Sql::new("SELECT count(*) FROM (SELECT 1 FROM jobs WHERE").push(ENDED_IN);
+        let count = count.bind(since).bind(until).push("LIMIT ?) AS few").bind(MAX_SORTED);
+        if session.count(count).await? < MAX_SORTED as u64 {
+            return Ok(after.next(selection.in_period(select, session, (since, until)), limit));
+        }
+    }
+    let in_lane = |sql: Sql| {
+        let sql = sql.push("WHERE j.lane = t.lane AND j.state = t.state");
+        period
+            .into_iter()
+            .fold(sql, |sql, (since, until)| sql.push("AND").push(ENDED_IN).bind(since).bind(until))
+    };
+    // SQLite leaves a lane as soon as its next job is too old for the page. Postgres must be told.
+    Ok(if session.either(true, false) {
+        let join = in_lane(select.push("FROM lanes t CROSS JOIN jobs j INDEXED BY jobs_by_lane"));
+        after.next(selection.by_lane(join.push("AND t.jobs > 0")), limit)
+    } else {
+        let lane = in_lane(select.push("FROM lanes t, LATERAL (SELECT created_at, id FROM jobs j"));
+        let join = after.next(lane, limit).push(") AS newest WHERE t.jobs > 0");
+        after.next(selection.by_lane(join), limit)
+    })
+}

@@ -1,0 +1,177 @@
+//! One connection to either database.
+
+use std::time::Duration;
+
+use sqlx::{
+    AssertSqlSafe, Decode, Executor, Postgres, Row as _, Sqlite, Type, pool::PoolConnection, postgres::PgRow,
+    sqlite::SqliteRow,
+};
+use uuid::Uuid;
+
+use super::{
+    Error, Result,
+    rows::CHUNK,
+    sql::{Sql, Value},
+};
+
+/// A connection that stays silent for longer is given up.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The lock is by schema, so that pipelines which share a database do not wait for each other.
+const BEGIN_POSTGRES: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SELECT pg_advisory_xact_lock(hashtext('jetjobs'), hashtext(current_schema()))";
+
+pub struct Session {
+    connection: Connection,
+    is_waiting: bool,
+    is_in_transaction: bool,
+}
+
+enum Connection {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(PoolConnection<Postgres>),
+}
+
+pub enum Row {
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
+
+impl Session {
+    pub fn sqlite(connection: PoolConnection<Sqlite>) -> Self {
+        Self { connection: Connection::Sqlite(connection), is_waiting: false, is_in_transaction: false }
+    }
+
+    pub fn postgres(connection: PoolConnection<Postgres>) -> Self {
+        Self { connection: Connection::Postgres(connection), is_waiting: false, is_in_transaction: false }
+    }
+
+    /// Picks what suits this database.
+    pub fn either<T>(&self, sqlite: T, postgres: T) -> T {
+        if matches!(self.connection, Connection::Sqlite(_)) { sqlite } else { postgres }
+    }
+
+    pub async fn begin(mut self) -> Result<Self> {
+        self.is_in_transaction = true;
+        let begin = self.either("BEGIN IMMEDIATE", BEGIN_POSTGRES);
+        in_time(self.script(begin.to_owned())).await.map(|()| self)
+    }
+
+    pub async fn begin_reading(&mut self) -> Result<()> {
+        self.is_in_transaction = true;
+        let begin = self.either("BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+        in_time(self.script(begin.to_owned())).await
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        in_time(self.script("COMMIT".to_owned())).await?;
+        self.is_in_transaction = false;
+        Ok(())
+    }
+
+    /// Runs statements of our own that have no values, in a transaction, for as long as they take.
+    pub async fn script(&mut self, text: String) -> Result<()> {
+        match &mut self.connection {
+            Connection::Sqlite(connection) => _ = connection.execute(AssertSqlSafe(text)).await?,
+            Connection::Postgres(connection) => _ = connection.execute(AssertSqlSafe(text)).await?,
+        }
+        Ok(())
+    }
+
+    /// Runs a statement, and says how many rows it changed.
+    pub async fn execute(&mut self, sql: Sql) -> Result<u64> {
+        self.is_waiting = true;
+        let changed = match &mut self.connection {
+            Connection::Sqlite(to) => in_time(to.execute(sql.into_query())).await?.rows_affected(),
+            Connection::Postgres(to) => {
+                in_time(to.execute(sql.numbered().into_query())).await?.rows_affected()
+            }
+        };
+        self.is_waiting = false;
+        Ok(changed)
+    }
+
+    pub async fn fetch(&mut self, sql: Sql) -> Result<Vec<Row>> {
+        self.is_waiting = true;
+        let rows = match &mut self.connection {
+            Connection::Sqlite(from) => {
+                in_time(from.fetch_all(sql.into_query())).await?.into_iter().map(Row::Sqlite).collect()
+            }
+            Connection::Postgres(from) => {
+                let rows = in_time(from.fetch_all(sql.numbered().into_query())).await?;
+                rows.into_iter().map(Row::Postgres).collect()
+            }
+        };
+        self.is_waiting = false;
+        Ok(rows)
+    }
+
+    /// The count that `sql` selects; zero for none.
+    pub async fn count(&mut self, sql: Sql) -> Result<u64> {
+        self.fetch(sql).await?.first().map_or(Ok(0), |row| row.count(0))
+    }
+
+    /// The ids that `sql` selects.
+    pub async fn ids(&mut self, sql: Sql) -> Result<Vec<Uuid>> {
+        self.fetch(sql).await?.iter().map(|row| row.id(0)).collect()
+    }
+
+    /// Runs `head (...), (...) tail`. Each statement has a power of two of rows, so that all stay cached.
+    pub async fn insert<const N: usize>(
+        &mut self,
+        head: &'static str,
+        rows: Vec<[Value; N]>,
+        tail: &'static str,
+    ) -> Result<u64> {
+        let (mut rows, mut changed) = (rows.into_iter(), 0);
+        while let Some(bits) = rows.len().min(CHUNK).checked_ilog2() {
+            let sql = Sql::new(head).rows(rows.by_ref().take(1 << bits)).push(tail);
+            changed += self.execute(sql).await?;
+        }
+        Ok(changed)
+    }
+
+    /// Runs `head (id, ...)`.
+    pub async fn delete(&mut self, head: &'static str, ids: &[Uuid]) -> Result<()> {
+        for ids in ids.chunks(CHUNK) {
+            self.execute(Sql::new(head).ids(ids)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    /// Closing is the one rollback that works on a connection in any state.
+    fn drop(&mut self) {
+        if self.is_waiting || self.is_in_transaction {
+            match &mut self.connection {
+                Connection::Sqlite(connection) => connection.close_on_drop(),
+                Connection::Postgres(connection) => connection.close_on_drop(),
+            }
+        }
+    }
+}
+
+async fn in_time<T, E: Into<Error>>(step: impl Future<Output = Result<T, E>>) -> Result<T> {
+    let silent = |_| Error::Unavailable(format!("no answer within {PATIENCE:?}"));
+    tokio::time::timeout(PATIENCE, step).await.map_err(silent)?.map_err(Into::into)
+}
+
+impl Row {
+    pub fn get<'r, T>(&'r self, column: usize) -> Result<T>
+    where
+        T: Decode<'r, Sqlite> + Type<Sqlite> + Decode<'r, Postgres> + Type<Postgres>,
+    {
+        Ok(match self {
+            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Postgres(row) => row.try_get(column)?,
+        })
+    }
+
+    pub fn count(&self, column: usize) -> Result<u64> {
+        Ok(self.get::<Option<i64>>(column)?.and_then(|count| count.try_into().ok()).unwrap_or(0))
+    }
+
+    pub fn id(&self, column: usize) -> Result<Uuid> {
+        Uuid::from_slice(self.get(column)?).map_err(|error| Error::Rejected(format!("a stored id: {error}")))
+    }
+}

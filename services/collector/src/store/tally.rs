@@ -1,0 +1,135 @@
+//! The counts, kept in the same transaction as the jobs.
+
+use std::collections::BTreeMap;
+
+use jetjobs_core::wire::{Count, Record, State};
+use sha2::{Digest, Sha256};
+
+use super::{Result, Store, session::Session, sql::Sql};
+
+/// As many counts as are sure to fit a message.
+const MAX_COUNTS: usize = 10_000;
+
+/// How one transaction changes the counts, by queue and kind.
+#[derive(Default)]
+pub struct Tally(BTreeMap<String, BTreeMap<String, Lane>>);
+
+struct Lane {
+    number: i64,
+    states: BTreeMap<State, Change>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Change {
+    jobs: i64,
+    ended: i64,
+}
+
+impl Tally {
+    /// Counts `jobs` more like `record`. Gives their lane.
+    pub fn add(&mut self, record: &Record, jobs: i64) -> i64 {
+        self.change(record, Change { jobs, ended: 0 })
+    }
+
+    /// Counts that the job of `record` has just ended.
+    pub fn end(&mut self, record: &Record) {
+        self.change(record, Change { jobs: 0, ended: 1 });
+    }
+
+    fn change(&mut self, record: &Record, change: Change) -> i64 {
+        let Some(job) = &record.job else { return 0 };
+        loop {
+            // Not `entry`, which would copy both names for every job.
+            if let Some(lane) = self.0.get_mut(&job.queue).and_then(|kinds| kinds.get_mut(&job.kind)) {
+                lane.states.entry(record.state()).or_default().add(change);
+                return lane.number;
+            }
+            let lane = Lane { number: lane_number(&job.queue, &job.kind), states: BTreeMap::new() };
+            self.0.entry(job.queue.clone()).or_default().insert(job.kind.clone(), lane);
+        }
+    }
+
+    /// How many jobs have ended, by queue and state.
+    pub fn endings(&self) -> impl Iterator<Item = (&str, State, u64)> {
+        let ended = self.by_queue().into_iter().filter(|(_, change)| change.ended > 0);
+        ended.map(|((queue, state), change)| (queue, state, change.ended.unsigned_abs()))
+    }
+
+    fn changes(&self) -> impl Iterator<Item = (i64, State, &str, &str, Change)> {
+        let lanes = self.0.iter().flat_map(|(queue, kinds)| kinds.iter().map(move |lane| (queue, lane)));
+        let all = lanes.flat_map(|(queue, (kind, lane))| {
+            lane.states.iter().map(move |(state, change)| (lane.number, *state, &**queue, &**kind, *change))
+        });
+        all.filter(|(.., change)| change.jobs != 0 || change.ended != 0)
+    }
+
+    fn by_queue(&self) -> BTreeMap<(&str, State), Change> {
+        let mut sums = BTreeMap::<_, Change>::new();
+        for (_, state, queue, _, change) in self.changes() {
+            sums.entry((queue, state)).or_default().add(change);
+        }
+        sums
+    }
+
+    pub async fn write(&self, session: &mut Session) -> Result<()> {
+        let lanes = Vec::from_iter(self.changes().map(|(lane, state, queue, kind, change)| {
+            [lane.into(), state.into(), queue.into(), kind.into(), change.jobs.into()]
+        }));
+        let add = "ON CONFLICT (lane, state) DO UPDATE SET jobs = lanes.jobs + excluded.jobs";
+        session.insert("INSERT INTO lanes VALUES", lanes, add).await?;
+
+        let counts = Vec::from_iter(self.by_queue().into_iter().map(|((queue, state), change)| {
+            [queue.into(), state.into(), change.jobs.into(), change.ended.into()]
+        }));
+        let add = "ON CONFLICT (queue, state)
+            DO UPDATE SET jobs = counts.jobs + excluded.jobs, total = counts.total + excluded.total";
+        session.insert("INSERT INTO counts VALUES", counts, add).await.map(drop)
+    }
+}
+
+impl Change {
+    fn add(&mut self, other: Self) {
+        self.jobs += other.jobs;
+        self.ended += other.ended;
+    }
+}
+
+/// A digest, so that collectors agree on it without asking. It is stored, and must never change.
+fn lane_number(queue: &str, kind: &str) -> i64 {
+    let digest = Sha256::new().chain_update(queue).chain_update([0]).chain_update(kind).finalize();
+    i64::from_be_bytes(std::array::from_fn(|at| digest[at]))
+}
+
+impl Store {
+    /// The counts by queue and state, and how many events have been set aside.
+    pub async fn counts(&self) -> Result<(Vec<Count>, u64)> {
+        let mut session = self.read().await?;
+        let select = "SELECT queue, state, jobs, total FROM counts ORDER BY jobs DESC, total DESC LIMIT ?";
+        let mut counts = Vec::new();
+        for row in session.fetch(Sql::new(select).bind(MAX_COUNTS)).await? {
+            let state = row.count(1)? as i32;
+            counts.push(Count { queue: row.get(0)?, state, jobs: row.count(2)?, total: row.count(3)? });
+        }
+        counts.sort_by(|a, b| (&a.queue, a.state).cmp(&(&b.queue, b.state)));
+        Ok((counts, session.count(Sql::new("SELECT total FROM tallies WHERE name = 'set_aside'")).await?))
+    }
+
+    /// Forgets the kinds of which no job is left.
+    pub async fn drop_empty_lanes(&self) -> Result<()> {
+        let any = Sql::new("SELECT lane FROM lanes WHERE jobs = 0 LIMIT 1");
+        if self.read().await?.fetch(any).await?.is_empty() {
+            return Ok(());
+        }
+        let mut session = self.write().await?;
+        session.execute(Sql::new("DELETE FROM lanes WHERE jobs = 0")).await?;
+        session.commit().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lane_numbers_stay_as_stored_databases_have_them() {
+        assert_eq!(super::lane_number("default", "echo"), 6545940926080839807);
+    }
+}

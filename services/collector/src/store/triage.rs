@@ -1,0 +1,50 @@
+//! Counting jobs, and grouping the dead ones.
+
+use jetjobs_core::wire::ErrorGroup;
+use uuid::Uuid;
+
+use super::{Result, Selection, Store, sql::Sql};
+
+/// As many groups as are sure to fit a message.
+const MAX_GROUPS: usize = 1000;
+
+impl Store {
+    pub async fn count(&self, selection: &Selection) -> Result<u64> {
+        let mut session = self.read().await?;
+        let rows = Sql::new("SELECT count(*)");
+        let count = match selection.period() {
+            _ if selection.searches_failures() => selection.in_failures(rows, &session),
+            Some(period) => selection.in_period(rows, &session, period),
+            None => selection.by_lane(Sql::new("SELECT CAST(sum(jobs) AS BIGINT) FROM lanes t WHERE TRUE")),
+        };
+        session.count(count).await
+    }
+
+    /// The largest groups among the dead jobs of `selection`.
+    pub async fn error_groups(&self, selection: &Selection) -> Result<Vec<ErrorGroup>> {
+        let mut session = self.read().await?;
+        let select = Sql::new("SELECT pattern, queue, kind, count(*), min(finished_at), max(finished_at)");
+        let select = selection.in_failures(select, &session);
+        let select =
+            select.push("GROUP BY 1, 2, 3 ORDER BY 4 DESC, 6 DESC, 1, 2, 3 LIMIT ?").bind(MAX_GROUPS);
+        let mut groups = Vec::new();
+        for row in session.fetch(select).await? {
+            groups.push(ErrorGroup {
+                pattern: row.get(0)?,
+                queue: row.get(1)?,
+                kind: row.get(2)?,
+                jobs: row.count(3)?,
+                first_at: row.get(4)?,
+                last_at: row.get(5)?,
+            });
+        }
+        Ok(groups)
+    }
+
+    /// The oldest `limit` of the dead jobs of `selection`.
+    pub async fn matching(&self, selection: &Selection, limit: usize) -> Result<Vec<Uuid>> {
+        let mut session = self.read().await?;
+        let select = selection.in_failures(Sql::new("SELECT id"), &session);
+        session.ids(select.push("ORDER BY created_at, id LIMIT ?").bind(limit)).await
+    }
+}
