@@ -66,6 +66,7 @@ pub struct StreamState {
 #[allow(missing_docs)]
 pub struct ConsumerInfo {
     pub config: Map<String, Value>,
+    pub created: Timestamp,
     pub delivered: Position,
     pub ack_floor: Position,
     pub num_ack_pending: u64,

@@ -64,6 +64,11 @@ impl Pipeline {
         self.settings().borrow().queues.get(name).cloned().unwrap_or_default()
     }
 
+    /// The name of every queue.
+    pub fn queue_names(&self) -> Vec<String> {
+        self.settings().borrow().queues.keys().cloned().collect()
+    }
+
     /// Makes sure that the queue exists, so that a job sent to it has a consumer.
     pub async fn ensure_queue(&self, name: &str) -> Result<()> {
         if self.knows(name) {
@@ -149,7 +154,8 @@ impl Pipeline {
         self.settings().borrow().queues.contains_key(name)
     }
 
-    fn check_room_for(&self, name: &str) -> Result<()> {
+    /// Refuses a new queue that would be one too many.
+    pub fn check_room_for(&self, name: &str) -> Result<()> {
         let settings = self.settings().borrow();
         let most = settings.limits.queues;
         if settings.queues.len() as u64 >= most && !settings.queues.contains_key(name) {

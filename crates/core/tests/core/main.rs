@@ -1,4 +1,15 @@
-//! Tests of the shared crate that need no pipeline.
+//! Tests of the shared crate that need no broker.
 #![allow(clippy::unwrap_used)]
 
 mod generated;
+mod golden;
+mod parsing;
+mod record;
+mod verdict;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run, so that a failure can be repeated.
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(0x6a65_746a), failure_persistence: None, ..Config::default() }
+}
