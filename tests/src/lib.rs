@@ -1,1 +1,69 @@
-//! End-to-end and fault tests of jetjobs.
+//! The harness of the end-to-end and fault tests: real service processes around a real broker.
+//!
+//! ```no_run
+//! use jetjobs_tests::{Act, Rig, Service, job, json};
+//!
+//! # async fn example() {
+//! let mut rig = Rig::builder().set("queues.default.lease", "2s").start().await; // only the broker
+//! let api = rig.serve().await; // a dispatcher and the collector, ready
+//! let worker = rig.start(Service::recorder().set("worker.concurrency", 2)).await;
+//!
+//! let id = api.submit(job([Act::Hang, Act::Succeed]).max_attempts(1)).await;
+//! rig.started(id, 1).await;
+//! rig.kill(worker).await;
+//! rig.restart(worker).await;
+//! assert_eq!(api.ended(id).await.attempts.len(), 2);
+//!
+//! let stock = Service::worker().config("[handlers.cat]\ncommand = ['cat']").set("worker.queues", "other");
+//! rig.start(stock.env("LANG", "C")).await;
+//! api.submit(json!({"kind": "cat", "queue": "other", "payload": 1})).await;
+//! rig.verify().await; // nothing lost, stuck or run twice without a cause
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Choose the broker, the store, and settings for all processes | [`RigBuilder`] |
+//! | Describe one process: settings, TOML, environment, a crash point, a proxy | [`Service`] |
+//! | Start, kill, stop, freeze and restart processes and broker nodes; read logs and probes | [`Rig`] |
+//! | Cut, stall or half-drop a connection | [`Rig::link`], [`Rig::database_link`], [`Proxy`] |
+//! | Call the HTTP API | [`Api`] |
+//! | Look at the streams | [`Rig::pipeline`], [`Rig::messages`] |
+//! | Make a handler succeed, fail, sleep, block, hang, panic, snooze or abort | [`job`], [`Act`] |
+//! | Count runs by the handlers' own log | [`Rig::runs`], [`Rig::runs_of`], [`Rig::started`] |
+//! | Wait for a condition | [`until`], [`until_some`] |
+//! | Check the promises | [`Rig::verify`], [`check`] |
+//!
+//! Whatever goes wrong is a panic, and a rig that is dropped in a panic prints the end of every log.
+//! No process outlives its rig or the test binary. The services are modes of this package's one
+//! binary, so they are never older than the tests.
+//!
+//! To add tests, add a module to `e2e/main.rs`. Several run at once, on a machine that may be busy:
+//! wait for events, assert no speeds, and keep the default lease unless the test is about leases.
+//! A test on Postgres is `#[ignore = "needs Postgres: set JETJOBS_TEST_POSTGRES"]`.
+
+mod api;
+pub mod chaos;
+pub mod check;
+mod database;
+mod fault;
+mod process;
+mod proxy;
+pub mod recorder;
+mod rig;
+mod runs;
+mod script;
+mod service;
+mod wait;
+
+pub use api::{Api, Line, Reply};
+pub use database::Store;
+pub use jetjobs_core::info::{DeadReason, JobInfo, Outcome, State};
+pub use process::ProcessId;
+pub use proxy::{Link, Proxy};
+pub use rig::{Rig, RigBuilder};
+pub use runs::{Ending, Run};
+pub use script::{Act, NewJob, job};
+pub use serde_json::{Value, json};
+pub use service::Service;
+pub use wait::{PATIENCE, until, until_some};

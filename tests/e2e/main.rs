@@ -1,0 +1,4 @@
+//! The pipeline as separate processes, under faults. The harness is described in `src/lib.rs`.
+#![allow(clippy::unwrap_used)]
+
+mod flow;

@@ -1,0 +1,234 @@
+//! The dispatcher's HTTP API, with a log of every job that it accepts.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use reqwest::{
+    Client, Method, RequestBuilder,
+    header::{CONTENT_TYPE, HeaderMap},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::{
+    JobInfo, PATIENCE, State,
+    check::{Accepted, Ledger},
+    script::KIND,
+    until, until_some,
+};
+
+const PAGE: usize = 1000;
+
+/// A client of one dispatcher.
+#[derive(Clone)]
+pub struct Api {
+    pub(crate) client: Client,
+    pub(crate) base: String,
+    pub(crate) ledger: Arc<Mutex<Ledger>>,
+}
+
+/// An answer, whatever its status.
+#[derive(Debug)]
+pub struct Reply {
+    /// The status, or 0 if the connection failed.
+    pub status: u16,
+    /// The headers.
+    pub headers: HeaderMap,
+    /// The body, or why the connection failed.
+    pub text: String,
+}
+
+/// The answer to one line of a bulk submit.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Line {
+    /// The line's number, from 1.
+    pub line: usize,
+    /// The job, if it was accepted.
+    pub id: Option<Uuid>,
+    /// Whether its key was known.
+    #[serde(default)]
+    pub duplicate: bool,
+    /// Why it was refused.
+    pub error: Option<String>,
+    /// The status of the refusal.
+    pub status: Option<u16>,
+}
+
+impl Reply {
+    /// Sends `request`.
+    pub async fn to(request: RequestBuilder) -> Self {
+        let exchange = async {
+            let response = request.send().await?;
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            reqwest::Result::Ok(Self { status, headers, text: response.text().await? })
+        };
+        let failed = |error| Self { status: 0, headers: HeaderMap::new(), text: format!("{error:?}") };
+        exchange.await.unwrap_or_else(failed)
+    }
+
+    /// Whether the status is 2xx.
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    /// The body, which must be JSON.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        self.parse()
+    }
+
+    /// The body, which must be a `T`.
+    #[track_caller]
+    pub fn parse<T: DeserializeOwned>(&self) -> T {
+        serde_json::from_str(&self.text).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// The id in the answer to a submit, which must have succeeded.
+    #[track_caller]
+    pub fn id(&self) -> Uuid {
+        assert!(self.is_success(), "refused: {self:?}");
+        self.json()["id"].as_str().and_then(|id| id.parse().ok()).expect("an id")
+    }
+}
+
+impl Api {
+    /// The URL of `path`.
+    pub fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.base)
+    }
+
+    /// Begins any request. Send it with [`Reply::to`].
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, self.url(path)).timeout(PATIENCE)
+    }
+
+    /// One GET.
+    pub async fn get(&self, path: &str) -> Reply {
+        Reply::to(self.request(Method::GET, path)).await
+    }
+
+    /// One request with a JSON body.
+    pub async fn send(&self, method: Method, path: &str, body: impl Serialize) -> Reply {
+        Reply::to(self.request(method, path).json(&body)).await
+    }
+
+    /// GETs `path`, again for as long as the answer is "try again". Any other refusal is a failure.
+    pub async fn fetch<T: DeserializeOwned>(&self, path: &str) -> T {
+        let answered = async || Some(self.get(path).await).filter(|reply| ![0, 503].contains(&reply.status));
+        let reply = until_some(&format!("an answer to GET {path}"), answered).await;
+        assert!(reply.is_success(), "GET {path}: {reply:?}");
+        reply.parse()
+    }
+
+    /// Submits a job, which must be accepted.
+    pub async fn submit(&self, job: impl Serialize) -> Uuid {
+        self.try_submit(job).await.id()
+    }
+
+    /// Submits a job once.
+    pub async fn try_submit(&self, job: impl Serialize) -> Reply {
+        let body = serde_json::to_string(&job).expect("a job is JSON");
+        let request = self.request(Method::POST, "/v1/jobs").header(CONTENT_TYPE, "application/json");
+        let reply = Reply::to(request.body(body.clone())).await;
+        if reply.is_success() {
+            self.note(reply.id(), &body);
+        }
+        reply
+    }
+
+    /// Submits jobs in one bulk request. All must be accepted.
+    pub async fn submit_all(&self, jobs: impl IntoIterator<Item = impl Serialize>) -> Vec<Uuid> {
+        let line = |job| serde_json::to_string(&job).expect("a job is JSON");
+        let lines: Vec<_> = jobs.into_iter().map(line).collect();
+        let answers = self.bulk(&lines).await;
+        assert_eq!(answers.len(), lines.len(), "lines answered");
+        answers.iter().map(|answer| answer.id.unwrap_or_else(|| panic!("refused: {answer:?}"))).collect()
+    }
+
+    /// Sends `lines` in one bulk request, and gives the answers that came before it ended or broke off.
+    pub async fn bulk(&self, lines: &[String]) -> Vec<Line> {
+        let request =
+            self.request(Method::POST, "/v1/jobs/bulk").header(CONTENT_TYPE, "application/x-ndjson");
+        let mut received = Vec::new();
+        if let Ok(mut response) =
+            request.body(lines.join("\n")).send().await.and_then(|sent| sent.error_for_status())
+        {
+            while let Ok(Some(chunk)) = response.chunk().await {
+                received.extend_from_slice(&chunk);
+            }
+        }
+        let whole = received.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        let answers: Vec<Line> = whole.map(|line| serde_json::from_slice(line).expect("an answer")).collect();
+        for answer in &answers {
+            if let Some(id) = answer.id {
+                self.note(id, &lines[answer.line - 1]);
+            }
+        }
+        answers
+    }
+
+    /// Cancels a job.
+    pub async fn cancel(&self, id: Uuid) -> Reply {
+        self.ledger.lock().cancelled.insert(id);
+        Reply::to(self.request(Method::POST, &format!("/v1/jobs/{id}/cancel"))).await
+    }
+
+    /// Replays a job.
+    pub async fn replay(&self, id: Uuid) -> Reply {
+        Reply::to(self.request(Method::POST, &format!("/v1/jobs/{id}/replay"))).await
+    }
+
+    /// A job as it stands. "Not found" is a failure.
+    pub async fn job(&self, id: Uuid) -> JobInfo {
+        self.fetch(&format!("/v1/jobs/{id}")).await
+    }
+
+    /// Waits until a job has ended.
+    pub async fn ended(&self, id: Uuid) -> JobInfo {
+        let look = async || self.fetch::<JobInfo>(&format!("/v1/jobs/{id}?wait=2s")).await;
+        until_some(&format!("job {id} to end"), async || Some(look().await).filter(|job| job.state.is_end()))
+            .await
+    }
+
+    /// Waits until a job is in `state`.
+    pub async fn reached(&self, id: Uuid, state: State) -> JobInfo {
+        let look = async || Some(self.job(id).await).filter(|job| job.state == state);
+        until_some(&format!("job {id} to be {state}"), look).await
+    }
+
+    /// How many jobs are in each state.
+    pub async fn counts(&self) -> BTreeMap<State, u64> {
+        serde_json::from_value(self.fetch::<Value>("/v1/stats").await["counts"].take()).expect("counts")
+    }
+
+    /// Waits until exactly `jobs` are in `state`.
+    pub async fn counted(&self, state: State, jobs: u64) {
+        until(&format!("{jobs} jobs to be {state}"), async || self.counts().await[&state] == jobs).await;
+    }
+
+    /// Calls `each` with every job in the store, newest first.
+    pub async fn each_job(&self, mut each: impl FnMut(JobInfo)) {
+        #[derive(Deserialize)]
+        struct Page {
+            jobs: Vec<JobInfo>,
+            next: Option<String>,
+        }
+
+        let mut cursor = Some(String::new());
+        while let Some(parameter) = cursor {
+            let page: Page = self.fetch(&format!("/v1/jobs?limit={PAGE}{parameter}")).await;
+            page.jobs.into_iter().for_each(&mut each);
+            cursor = page.next.map(|next| format!("&cursor={next}"));
+        }
+    }
+
+    fn note(&self, id: Uuid, request: &str) {
+        let request: Value = serde_json::from_str(request).unwrap_or_default();
+        let accepted = Accepted {
+            tag: request["payload"]["tag"].as_u64().filter(|_| request["kind"] == KIND),
+            max_attempts: request["max_attempts"].as_u64().map(|attempts| attempts as u32),
+        };
+        self.ledger.lock().accepted.insert(id, accepted);
+    }
+}

@@ -1,0 +1,74 @@
+use std::{process::ExitCode, time::Instant};
+
+use clap::{
+    Parser,
+    builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser},
+};
+use jetjobs_core::settings::Period;
+
+use super::Plan;
+use crate::{Store, check::Violation};
+
+/// Runs jobs through a pipeline while its parts are killed, frozen and cut off, then checks its promises.
+#[derive(Parser)]
+#[command(name = "jetjobs-chaos")]
+struct Arguments {
+    /// The seeds, separated by commas: one run for each, on each size of broker
+    #[arg(long, value_delimiter = ',', default_value = "1")]
+    seeds: Vec<u64>,
+    /// Jobs in each run
+    #[arg(long, default_value_t = 20_000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000_000))]
+    jobs: usize,
+    /// Faults in each run, about one a second
+    #[arg(long, default_value_t = 20, value_parser = RangedU64ValueParser::<usize>::new().range(0..=100_000))]
+    faults: usize,
+    /// Nodes of the broker; 1,3 runs every seed on both
+    #[arg(long, value_delimiter = ',', default_value = "1")]
+    #[arg(value_parser = PossibleValuesParser::new(["1", "3"]).try_map(|nodes| nodes.parse::<usize>()))]
+    nodes: Vec<usize>,
+    /// Where jobs are kept
+    #[arg(long, value_enum, default_value_t)]
+    store: Store,
+    /// The queue's lease
+    #[arg(long, default_value = "4s")]
+    lease: Period,
+}
+
+/// The `jetjobs-chaos` command. It prints a table in Markdown, and exits with 1 on any violation.
+#[tokio::main(flavor = "current_thread")]
+pub async fn main() -> ExitCode {
+    let Arguments { seeds, jobs, faults, nodes, store, lease } = Arguments::parse();
+    let titles =
+        ["Seed", "Nodes", "Jobs", "Faults", "Lost", "Stuck", "Wrong", "Extra runs", "Unexplained", "Seconds"];
+    print_row(titles.map(str::to_owned));
+    print_row(titles.map(|_| "----------:".to_owned()));
+
+    let (mut totals, mut is_clean) = ([0; 8], true);
+    for (nodes, seed) in nodes.iter().flat_map(|nodes| seeds.iter().map(|seed| (*nodes, *seed))) {
+        let began = Instant::now();
+        let report = super::run(Plan { seed, jobs, faults, nodes, store, lease: lease.0 }).await;
+        let figures = [
+            report.jobs,
+            report.faults,
+            report.count(Violation::Lost),
+            report.count(Violation::Stuck),
+            report.count(Violation::Wrong),
+            report.extra_runs,
+            report.count(Violation::Unexplained),
+            began.elapsed().as_secs() as usize,
+        ];
+        print_row([seed.to_string(), nodes.to_string()].into_iter().chain(figures.map(|n| n.to_string())));
+        totals.iter_mut().zip(figures).for_each(|(total, figure)| *total += figure);
+        if !report.violations.is_empty() {
+            is_clean = false;
+            eprintln!("{report}");
+        }
+    }
+    print_row(["Total".to_owned(), String::new()].into_iter().chain(totals.map(|n| n.to_string())));
+    if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn print_row(cells: impl IntoIterator<Item = String>) {
+    let cells: Vec<_> = cells.into_iter().map(|cell| format!("{cell:>11}")).collect();
+    println!("| {} |", cells.join(" | "));
+}

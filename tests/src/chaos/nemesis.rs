@@ -1,0 +1,170 @@
+//! Injects faults, several at a time, and heals each after a while.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::{Instant, sleep};
+
+use super::{FAULT_INTERVAL, Plan};
+use crate::{Link, ProcessId, Rig, Store};
+
+const TICK: Duration = Duration::from_millis(20);
+/// How long a process stays dead, or a connection broken, in milliseconds.
+const OUTAGE: std::ops::Range<u64> = 200..3000;
+/// The faults wait for a submitter that is more than this many of them behind.
+const LEAD: f64 = 3.0;
+const BROKEN_LINKS: [Link; 4] = [Link::Cut, Link::Stalled, Link::DropRequests, Link::DropReplies];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Victim {
+    Process(ProcessId),
+    /// Only one node at a time, so that a cluster keeps its majority.
+    Broker,
+    Database,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Cure {
+    Revive(ProcessId),
+    Thaw(ProcessId),
+    Reconnect(ProcessId),
+    RestartNode(usize),
+    ThawNode(usize),
+    ReconnectDatabase,
+}
+
+pub(super) struct Nemesis<'a> {
+    plan: Plan,
+    rig: &'a mut Rig,
+    rng: Rng,
+    processes: Vec<ProcessId>,
+    open: Vec<(Victim, Cure, Instant)>,
+    deaths: Vec<String>,
+}
+
+impl<'a> Nemesis<'a> {
+    pub(super) fn new(plan: &Plan, rig: &'a mut Rig, processes: Vec<ProcessId>) -> Self {
+        Self {
+            plan: *plan,
+            rig,
+            rng: Rng::with_seed(!plan.seed),
+            processes,
+            open: Vec::new(),
+            deaths: Vec::new(),
+        }
+    }
+
+    /// Returns when all is healed, with the processes that exited although nothing told them to.
+    pub(super) async fn run(mut self, share_accepted: impl Fn() -> f64) -> Vec<String> {
+        let (mut injected, mut next) = (0, Instant::now() + FAULT_INTERVAL);
+        while injected < self.plan.faults || !self.open.is_empty() {
+            sleep(TICK).await;
+            self.heal().await;
+            self.supervise();
+            let is_behind = share_accepted() * self.plan.faults as f64 + LEAD < injected as f64;
+            if injected < self.plan.faults && Instant::now() >= next && !is_behind && self.inject().await {
+                injected += 1;
+                next = Instant::now() + FAULT_INTERVAL.mul_f64(0.2 + 1.6 * self.rng.f64());
+            }
+        }
+        self.rig.leaders_elected().await;
+        self.supervise();
+        self.deaths
+    }
+
+    /// Says whether the victim that it drew was free to be harmed.
+    async fn inject(&mut self) -> bool {
+        let others = if self.plan.store == Store::Postgres { 2 } else { 1 };
+        let drawn = self.rng.usize(..self.processes.len() + others);
+        let victim = match drawn.checked_sub(self.processes.len()) {
+            None => Victim::Process(self.processes[drawn]),
+            Some(0) => Victim::Broker,
+            Some(_) => Victim::Database,
+        };
+        if self.open.iter().any(|(harmed, ..)| *harmed == victim) {
+            return false;
+        }
+        let link = BROKEN_LINKS[self.rng.usize(..BROKEN_LINKS.len())];
+        let cure = match victim {
+            Victim::Process(id) => self.harm_process(id, link).await,
+            Victim::Broker => self.harm_node().await,
+            Victim::Database => {
+                self.rig.database_link(link);
+                Cure::ReconnectDatabase
+            }
+        };
+        let length = match (cure, link) {
+            (Cure::Thaw(_) | Cure::ThawNode(_), _) | (Cure::Reconnect(_), Link::Stalled) => {
+                self.plan.lease.mul_f64(0.1 + 1.4 * self.rng.f64())
+            }
+            _ => Duration::from_millis(self.rng.u64(OUTAGE)),
+        };
+        self.open.push((victim, cure, Instant::now() + length));
+        true
+    }
+
+    async fn harm_process(&mut self, id: ProcessId, link: Link) -> Cure {
+        match self.rng.u32(0..10) {
+            0..3 => {
+                self.rig.kill(id).await;
+                Cure::Revive(id)
+            }
+            3 => {
+                self.rig.terminate(id);
+                Cure::Revive(id)
+            }
+            4..6 => {
+                self.rig.freeze(id);
+                Cure::Thaw(id)
+            }
+            _ => {
+                self.rig.link(id, link);
+                Cure::Reconnect(id)
+            }
+        }
+    }
+
+    async fn harm_node(&mut self) -> Cure {
+        let node = self.rng.usize(..self.plan.nodes);
+        match self.rng.u32(0..4) {
+            0..2 => self.rig.kill_node(node).await,
+            2 => self.rig.stop_node(node).await,
+            _ => {
+                self.rig.freeze_node(node);
+                return Cure::ThawNode(node);
+            }
+        }
+        Cure::RestartNode(node)
+    }
+
+    async fn heal(&mut self) {
+        let rig = &*self.rig;
+        let is_due = |(_, cure, at): &mut (Victim, Cure, Instant)| {
+            let is_still_stopping = matches!(cure, Cure::Revive(id) if rig.pid(*id).is_some());
+            *at <= Instant::now() && !is_still_stopping
+        };
+        for (_, cure, _) in self.open.extract_if(.., is_due).collect::<Vec<_>>() {
+            match cure {
+                Cure::Revive(id) => self.rig.revive(id),
+                Cure::Thaw(id) => self.rig.thaw(id),
+                Cure::Reconnect(id) => self.rig.link(id, Link::Open),
+                Cure::RestartNode(node) => self.rig.restart_node(node).await,
+                Cure::ThawNode(node) => self.rig.thaw_node(node),
+                Cure::ReconnectDatabase => self.rig.database_link(Link::Open),
+            }
+        }
+    }
+
+    fn supervise(&mut self) {
+        for &id in &self.processes {
+            let is_meant =
+                self.open.iter().any(|(_, cure, _)| matches!(cure, Cure::Revive(dead) if *dead == id));
+            if self.rig.pid(id).is_none() && !is_meant {
+                let log = self.rig.log(id);
+                let last_words = log.lines().rfind(|line| line.contains("ERROR")).or(log.lines().next_back());
+                self.deaths.push(format!("{id:?} exited by itself: {}", last_words.unwrap_or_default()));
+                self.rig.revive(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! A Postgres database of a rig's own, behind a proxy.
+
+use std::{env, str::FromStr, thread};
+
+use reqwest::Url;
+use sqlx::{AssertSqlSafe, Connection, PgConnection, postgres::PgConnectOptions};
+use uuid::Uuid;
+
+use crate::Proxy;
+
+const SERVER: &str = "JETJOBS_TEST_POSTGRES";
+
+/// Where the collector keeps jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Store {
+    /// A file, with one collector.
+    #[default]
+    Sqlite,
+    /// A new database on the server that JETJOBS_TEST_POSTGRES names, with two collectors.
+    Postgres,
+}
+
+pub(crate) struct Database {
+    server: String,
+    name: String,
+    pub(crate) proxy: Proxy,
+}
+
+impl Database {
+    pub(crate) async fn create() -> Self {
+        let server = env::var(SERVER).unwrap_or_else(|_| panic!("{SERVER} must be a postgres:// URL"));
+        let options = PgConnectOptions::from_str(&server).expect("a postgres:// URL");
+        let name = format!("jetjobs_test_{}", Uuid::now_v7().simple());
+        execute(&server, format!("CREATE DATABASE {name}")).await.expect("a new database");
+        let proxy = Proxy::start(format!("{}:{}", options.get_host(), options.get_port())).await;
+        Self { server, name, proxy }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        let mut url = Url::parse(&self.server).expect("a postgres:// URL");
+        url.set_host(Some("127.0.0.1")).expect("a URL with a host");
+        url.set_port(Some(self.proxy.address().port())).expect("a URL with a host");
+        url.set_path(&self.name);
+        url.into()
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        let removal = execute(&self.server, format!("DROP DATABASE {} WITH (FORCE)", self.name));
+        // A thread of its own, because a runtime cannot be entered from within another.
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                if let Ok(Err(error)) = runtime.map(|runtime| runtime.block_on(removal)) {
+                    eprintln!("cannot drop the database {}: {error}", self.name);
+                }
+            });
+        });
+    }
+}
+
+async fn execute(server: &str, statement: String) -> sqlx::Result<()> {
+    let mut connection = PgConnection::connect(server).await?;
+    sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await?;
+    connection.close().await
+}

@@ -1,0 +1,136 @@
+//! One service process, through its restarts.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fs::{self, File},
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+    sync::{Arc, OnceLock},
+};
+
+use jetjobs_broker::Port;
+use nix::{
+    sys::signal::{self, Signal},
+    unistd::Pid,
+};
+use tokio::process::Command;
+
+use crate::{
+    Proxy, Service,
+    fault::{Faults, Harm, Target},
+    recorder,
+    service::Role,
+};
+
+/// Names a process of a rig. It stays the same through restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProcessId(pub(crate) usize);
+
+pub(crate) struct Process {
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    pub(crate) target: Target,
+    pub(crate) port: Port,
+    pub(crate) proxies: Vec<Proxy>,
+    folder: PathBuf,
+    environment: BTreeMap<String, String>,
+    crash_at: Option<String>,
+    life: Option<Life>,
+}
+
+struct Life {
+    pid: Pid,
+    exit: Arc<OnceLock<ExitStatus>>,
+}
+
+impl Process {
+    pub(crate) fn new(
+        id: ProcessId,
+        service: Service,
+        port: Port,
+        proxies: Vec<Proxy>,
+        folder: &Path,
+    ) -> Self {
+        let Service { role, settings, crash_at, .. } = service;
+        let name = format!("{}-{}", role.mode(), id.0);
+        fs::write(folder.join(format!("{name}.toml")), settings.toml).expect("a writable scratch folder");
+        let target = match role {
+            Role::Dispatcher => Target::Dispatcher(id),
+            Role::Collector => Target::Collector(id),
+            Role::Worker | Role::Recorder => Target::Worker(id),
+        };
+        let (folder, environment) = (folder.to_owned(), settings.environment);
+        Self { name, role, target, port, proxies, folder, environment, crash_at, life: None }
+    }
+
+    pub(crate) fn spawn(&mut self, faults: &Faults) {
+        let log = File::options().create(true).append(true).open(self.file("log")).expect("a log file");
+        // Cargo names the binary to tests; the chaos run is that binary itself.
+        let program =
+            env::var_os("CARGO_BIN_EXE_jetjobs-chaos").map_or_else(env::current_exe, |path| Ok(path.into()));
+        let mut command = Command::new(program.expect("the path of this program"));
+        let is_setting = |name: &str| name.starts_with("JETJOBS_") || name.starts_with("OTEL_");
+        for (name, _) in env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
+            command.env_remove(name);
+        }
+        command
+            .args([self.role.mode(), "--config"])
+            .arg(self.file("toml"))
+            .envs(&self.environment)
+            .envs(self.crash_at.take().map(|point| ("JETJOBS_CRASH_AT", point)))
+            .env(recorder::LOG_VARIABLE, self.file("runs"))
+            .current_dir(&self.folder)
+            // The child exits when its input closes. If it is frozen when we die, the system wakes
+            // it and hangs up on it, because its group is then orphaned.
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .stdout(log.try_clone().expect("a file descriptor"))
+            .stderr(log);
+        let mut child = command.spawn().expect("the package's binary runs");
+        let pid = Pid::from_raw(child.id().expect("a new child has an id").cast_signed());
+        let exit = Arc::new(OnceLock::new());
+        self.life = Some(Life { pid, exit: Arc::clone(&exit) });
+
+        let (faults, target, input) = (faults.clone(), self.target, child.stdin.take());
+        tokio::spawn(async move {
+            let Ok(status) = child.wait().await else { return };
+            // A crash point, or a job that aborts.
+            if status.signal() == Some(Signal::SIGABRT as i32) {
+                faults.begin(target, Harm::Kill);
+            }
+            faults.end(target, &[Harm::Kill, Harm::Stop, Harm::Freeze]);
+            let _ = exit.set(status);
+            drop(input);
+        });
+    }
+
+    pub(crate) fn pid(&self) -> Option<Pid> {
+        self.life.as_ref().filter(|life| life.exit.get().is_none()).map(|life| life.pid)
+    }
+
+    pub(crate) fn exit(&self) -> Option<ExitStatus> {
+        self.life.as_ref()?.exit.get().copied()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.pid() {
+            let _ = signal::kill(pid, signal);
+        }
+    }
+
+    pub(crate) fn read(&self, extension: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.file(extension)).unwrap_or_default()).into_owned()
+    }
+
+    fn file(&self, extension: &str) -> PathBuf {
+        self.folder.join(&self.name).with_extension(extension)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}

@@ -1,0 +1,132 @@
+//! A worker on the public SDK, whose handler acts out a job's script and logs each start and end.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::Write,
+    path::Path,
+    process, thread,
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use jetjobs::{CancellationToken, Context, Job, JobError, Worker};
+use jetjobs_core::time;
+use jetjobs_runtime::{Config, Health, ops};
+use tokio::time::sleep;
+
+use crate::{
+    Act, Ending,
+    runs::Entry,
+    script::{Answer, KIND, Script},
+};
+
+pub(crate) const LOG_VARIABLE: &str = "RECORDER_LOG";
+/// Both are in the folder that all of a rig's processes work in.
+pub(crate) const GATE: &str = "gate";
+const TURNS: &str = "turns";
+const GLANCE: Duration = Duration::from_millis(20);
+
+impl Job for Script {
+    const KIND: &'static str = KIND;
+    type Output = Answer;
+}
+
+/// Runs the worker, like any service.
+pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let path = env::var_os(LOG_VARIABLE).with_context(|| format!("{LOG_VARIABLE} is not set"))?;
+    let log = File::options().create(true).append(true).open(path)?;
+    fs::create_dir_all(TURNS)?;
+    let worker = Worker::builder(log)
+        .handle(act)
+        .concurrency(config.worker.concurrency)
+        .shutdown_grace(config.worker.shutdown_grace.0);
+    let worker =
+        config.worker.queues.iter().fold(worker, |worker, queue| worker.queue(&queue.name, queue.weight));
+
+    let (health, readiness, liveness) = (Health::new(), worker.monitor(), worker.monitor());
+    health.ready_if(move || readiness.readiness());
+    health.alive_if(move || liveness.liveness());
+    let _ops = ops::serve(config.ops.listen, health)?;
+    Ok(worker.run(config.nats, shutdown).await?)
+}
+
+async fn act(script: Script, cx: Context<File>) -> Result<Answer, JobError> {
+    let act = take_turn(&script, &cx);
+    let mut logged = Logged::start(&cx);
+    let answer = |bytes| Ok(Answer { tag: script.tag, padding: "x".repeat(bytes) });
+    let returned = match act {
+        Act::Succeed => answer(0),
+        Act::Return(bytes) => answer(bytes),
+        Act::Sleep(ms) => {
+            sleep(Duration::from_millis(ms)).await;
+            answer(0)
+        }
+        Act::AwaitGate => {
+            while !Path::new(GATE).exists() {
+                sleep(GLANCE).await;
+            }
+            answer(0)
+        }
+        Act::BlockUntilGate => {
+            while !Path::new(GATE).exists() {
+                thread::sleep(GLANCE);
+            }
+            answer(0)
+        }
+        Act::Fail => Err(JobError::retry("told to fail")),
+        Act::FailForGood => Err(JobError::permanent("told to fail for good")),
+        Act::Hang => std::future::pending().await,
+        Act::Panic => {
+            logged.ending = Ending::Failed;
+            panic!("told to panic")
+        }
+        Act::Snooze(ms) => Err(JobError::snooze(Duration::from_millis(ms))),
+        Act::Abort(ms) => {
+            sleep(Duration::from_millis(ms)).await;
+            process::abort()
+        }
+    };
+    logged.ending = match &returned {
+        Ok(_) => Ending::Succeeded,
+        Err(error) if error.is_snooze() => Ending::Snoozed,
+        Err(_) => Ending::Failed,
+    };
+    returned
+}
+
+/// Runs are counted across workers by files that only one of them can create.
+fn take_turn(script: &Script, cx: &Context<File>) -> Act {
+    let (last, earlier) = script.acts.split_last().unwrap_or((&Act::Succeed, &[]));
+    let is_ours = |turn: &usize| File::create_new(format!("{TURNS}/{}.{turn}", cx.id())).is_ok();
+    (0..earlier.len()).find(is_ours).map_or(*last, |turn| earlier[turn])
+}
+
+/// Logs a run's start at once, and its end when it is dropped.
+struct Logged<'a> {
+    cx: &'a Context<File>,
+    started_at: i64,
+    ending: Ending,
+}
+
+impl<'a> Logged<'a> {
+    fn start(cx: &'a Context<File>) -> Self {
+        let logged = Self { cx, started_at: time::now(), ending: Ending::Dropped };
+        logged.write(None);
+        logged
+    }
+
+    /// One unbuffered write, so that it survives `kill -9`. It begins a line, in case the last was cut.
+    fn write(&self, end: Option<(i64, Ending)>) {
+        let entry: Entry = (self.cx.id(), self.cx.attempt(), self.started_at, end);
+        let mut line = vec![b'\n'];
+        serde_json::to_writer(&mut line, &entry).expect("an entry is JSON");
+        self.cx.state().write_all(&line).expect("the log of runs is writable");
+    }
+}
+
+impl Drop for Logged<'_> {
+    fn drop(&mut self) {
+        self.write(Some((time::now(), self.ending)));
+    }
+}

@@ -1,0 +1,102 @@
+//! Gathering what the checker compares.
+
+use std::time::Duration;
+
+use jetjobs_core::names::{DEFAULT_QUEUE, Names};
+use tokio::time::Instant;
+
+use super::Rig;
+use crate::{
+    PATIENCE,
+    check::{self, History, Report, StoredJob},
+    service::Role,
+    until_some,
+    wait::within,
+};
+
+/// A run whose message another worker has acked may report after the streams have emptied.
+const STRAGGLERS: Duration = Duration::from_secs(10);
+
+impl Rig {
+    /// Waits until the pipeline is at rest, and asserts that it has kept its promises.
+    ///
+    /// It needs a dispatcher and a collector. Runs are judged by the `default` queue's settings.
+    pub async fn verify(&self) -> Report {
+        let report = self.audit().await;
+        assert!(report.violations.is_empty(), "{report}");
+        report
+    }
+
+    /// Like [`Rig::verify`], but leaves the verdict to the caller.
+    pub async fn audit(&self) -> Report {
+        self.come_to_rest().await;
+        let deadline = Instant::now() + STRAGGLERS;
+        loop {
+            let is_last_look = Instant::now() > deadline;
+            let report = check::check(&self.history().await);
+            if report.violations.is_empty() || is_last_look {
+                return report;
+            }
+            tokio::time::sleep(STRAGGLERS / 5).await;
+        }
+    }
+
+    /// The submitter's log, the handlers' log, the store, the streams and the faults, as they stand.
+    pub async fn history(&self) -> History {
+        let dispatcher = self.with_role(Role::Dispatcher).find(|id| self.pid(*id).is_some());
+        let api = self.api_of(dispatcher.expect("a dispatcher is running"));
+        let pipeline = self.pipeline().await;
+        let names = pipeline.names();
+
+        let runs = self.runs();
+        let mut jobs = Vec::new();
+        api.each_job(|job| jobs.push(StoredJob::from(job))).await;
+        let filter = names.dead_letter("*", "*");
+        let look = async || pipeline.broker().subjects(&names.dlq, &filter).await.ok();
+        let letters = until_some("the dead letters", look).await;
+        let counts = api.counts().await;
+        let left =
+            self.work_streams().await.into_iter().map(|(name, messages, _)| (name, messages)).collect();
+        History {
+            ledger: self.ledger.lock().clone(),
+            runs,
+            jobs,
+            counts,
+            left,
+            dead_letters: letters.keys().flat_map(|subject| Names::queue_of(subject).parse()).collect(),
+            faults: self.faults.all(),
+            policy: pipeline.queue(DEFAULT_QUEUE).policy.clone(),
+        }
+    }
+
+    /// Waits until the work streams are empty, or have not got emptier for a long time.
+    async fn come_to_rest(&self) {
+        let mut fewest = u64::MAX;
+        loop {
+            let progress = within(PATIENCE, async || {
+                let streams = self.work_streams().await;
+                let messages: u64 = streams.iter().map(|(_, messages, _)| messages).sum();
+                // A job may hop from a stream not yet looked at to one that has been, so look twice.
+                let is_true = messages > 0 || streams == self.work_streams().await;
+                (is_true && messages < fewest).then_some(messages)
+            });
+            match progress.await {
+                None | Some(0) => return,
+                Some(messages) => fewest = messages,
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// The name, messages and last sequence of each stream that must end up empty.
+    async fn work_streams(&self) -> Vec<(String, u64, u64)> {
+        let pipeline = self.pipeline().await;
+        let names = pipeline.names();
+        let mut streams = Vec::new();
+        for name in [&names.schedule, &names.inbox, &names.results] {
+            let state = until_some(name, async || pipeline.broker().stream_info(name).await.ok()).await.state;
+            streams.push((name.clone(), state.messages, state.last_seq));
+        }
+        streams
+    }
+}

@@ -1,0 +1,88 @@
+use std::{fmt::Display, sync::Arc};
+
+use jetjobs_broker::{Cluster, Server};
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+
+use super::{Broker, Rig};
+use crate::{Store, database::Database, fault::Faults, service::Settings};
+
+/// The settings of a [`Rig`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RigBuilder {
+    nodes: usize,
+    store: Store,
+    jetstream: String,
+    settings: Settings,
+}
+
+impl RigBuilder {
+    /// Runs the broker on this many nodes, each with a copy of every stream.
+    pub fn nodes(mut self, nodes: usize) -> Self {
+        self.nodes = nodes;
+        self
+    }
+
+    /// Chooses the store.
+    pub fn store(mut self, store: Store) -> Self {
+        self.store = store;
+        self
+    }
+
+    /// Sets the broker's `jetstream` block, such as `max_file_store: 10MB`.
+    pub fn jetstream(mut self, text: impl Into<String>) -> Self {
+        self.jetstream = text.into();
+        self
+    }
+
+    /// Sets one key for every process, such as `queues.default.lease`. It wins over any TOML.
+    pub fn set(mut self, key: &str, value: impl Display) -> Self {
+        self.settings.set(key, value);
+        self
+    }
+
+    /// Adds TOML to every process's file.
+    pub fn config(mut self, toml: impl AsRef<str>) -> Self {
+        self.settings.add_toml(toml.as_ref());
+        self
+    }
+
+    /// Sets an environment variable for every process.
+    pub fn env(mut self, name: &str, value: impl Display) -> Self {
+        self.settings.environment.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    /// Starts the broker and makes the database. No service runs yet.
+    pub async fn start(self) -> Rig {
+        let broker = match self.nodes {
+            0 | 1 => Server::builder().jetstream(self.jetstream).start().await.map(Box::new).map(Broker::One),
+            nodes => {
+                let cluster = Cluster::builder().jetstream(self.jetstream).start(nodes).await;
+                cluster.map(|cluster| Broker::Many(cluster, nodes))
+            }
+        };
+        let broker = broker.unwrap_or_else(|error| panic!("{error}"));
+        let database = if self.store == Store::Postgres { Some(Database::create().await) } else { None };
+
+        let mut settings = Settings::default();
+        settings.set("nats.url", broker.url());
+        settings.set("nats.replicas", self.nodes.max(1));
+        settings.set("store.url", database.as_ref().map_or("sqlite://jetjobs.db".to_owned(), Database::url));
+        settings.overlay(self.settings);
+        // No pool: a kept connection to a process that has been restarted would fail the next request.
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+        Rig {
+            processes: Vec::new(),
+            broker,
+            database,
+            settings,
+            faults: Faults::default(),
+            ledger: Arc::default(),
+            client: client.build().expect("an HTTP client"),
+            pipeline: OnceCell::new(),
+            folder: TempDir::with_prefix("jetjobs-rig-").expect("a scratch folder"),
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! A pipeline under test: its broker, its store and its processes.
+
+mod audit;
+mod builder;
+mod faults;
+
+use std::{fs, path::Path, process::ExitStatus, sync::Arc, thread};
+
+pub use builder::RigBuilder;
+use jetjobs_broker::{Cluster, Port, Server};
+use jetjobs_core::{Pipeline, broker::Nats};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+use crate::{
+    Api, ProcessId, Proxy, Reply, Run, Service,
+    check::Ledger,
+    database::Database,
+    fault::Faults,
+    process::Process,
+    recorder, runs,
+    service::{Role, Settings},
+    until, until_some,
+};
+
+const LOG_LINES_SHOWN: usize = 40;
+
+/// A broker, a store, and the processes that were started on them. Dropping it ends them all.
+pub struct Rig {
+    // First, so that they are killed before what they use goes away.
+    processes: Vec<Process>,
+    broker: Broker,
+    database: Option<Database>,
+    settings: Settings,
+    faults: Faults,
+    ledger: Arc<Mutex<Ledger>>,
+    client: reqwest::Client,
+    pipeline: OnceCell<Pipeline>,
+    folder: TempDir,
+}
+
+enum Broker {
+    One(Box<Server>),
+    Many(Cluster, usize),
+}
+
+impl Rig {
+    /// A rig with one broker node, SQLite, default settings, and no process yet.
+    pub async fn new() -> Self {
+        Self::builder().start().await
+    }
+
+    /// Begins any other rig.
+    pub fn builder() -> RigBuilder {
+        RigBuilder::default()
+    }
+
+    /// Starts a dispatcher and the store's collectors, and waits until they are ready.
+    pub async fn serve(&mut self) -> Api {
+        let dispatcher = self.start(Service::dispatcher()).await;
+        for _ in 0..self.collectors_wanted() {
+            self.start(Service::collector()).await;
+        }
+        self.api_of(dispatcher)
+    }
+
+    /// Starts a process, and waits until it is ready.
+    pub async fn start(&mut self, service: Service) -> ProcessId {
+        let id = self.spawn(service).await;
+        self.ready(id).await;
+        id
+    }
+
+    /// Starts a process, and does not wait.
+    pub async fn spawn(&mut self, mut service: Service) -> ProcessId {
+        let id = ProcessId(self.processes.len());
+        let port = Port::reserve().expect("a free port");
+        let mut settings = self.settings.clone();
+        settings
+            .set(if service.role == Role::Dispatcher { "http.listen" } else { "ops.listen" }, port.address());
+        let mut proxies = Vec::new();
+        if service.is_proxied {
+            for node in 0..self.nodes() {
+                proxies.push(Proxy::start(format!("127.0.0.1:{}", self.node(node).port())).await);
+            }
+            let urls: Vec<_> = proxies.iter().map(|proxy| format!("nats://{}", proxy.address())).collect();
+            settings.set("nats.url", urls.join(","));
+        }
+        settings.overlay(service.settings);
+        service.settings = settings;
+        let mut process = Process::new(id, service, port, proxies, self.folder());
+        process.spawn(&self.faults);
+        self.processes.push(process);
+        id
+    }
+
+    /// Waits until a process says that it is ready.
+    pub async fn ready(&self, id: ProcessId) {
+        let process = self.process(id);
+        until(&format!("{} to be ready", process.name), async || {
+            assert_eq!(process.exit(), None, "{} has exited", process.name);
+            self.probe(id, "/readyz").await.is_success()
+        })
+        .await;
+    }
+
+    /// Waits until a process has exited.
+    pub async fn exited(&self, id: ProcessId) -> ExitStatus {
+        let process = self.process(id);
+        until_some(&format!("{} to exit", process.name), async || process.exit()).await
+    }
+
+    /// The system's id of a process, while it lives.
+    pub fn pid(&self, id: ProcessId) -> Option<u32> {
+        self.process(id).pid().map(|pid| pid.as_raw().cast_unsigned())
+    }
+
+    /// GETs `/healthz`, `/readyz` or `/metrics` from a process.
+    pub async fn probe(&self, id: ProcessId, path: &str) -> Reply {
+        self.api_of(id).get(path).await
+    }
+
+    /// All that a process has written to standard output and error, through its restarts.
+    pub fn log(&self, id: ProcessId) -> String {
+        self.process(id).read("log")
+    }
+
+    /// The first dispatcher.
+    pub fn dispatcher(&self) -> ProcessId {
+        self.with_role(Role::Dispatcher).next().expect("a dispatcher was started")
+    }
+
+    /// The collectors.
+    pub fn collectors(&self) -> Vec<ProcessId> {
+        self.with_role(Role::Collector).collect()
+    }
+
+    /// A client of a dispatcher.
+    pub fn api_of(&self, id: ProcessId) -> Api {
+        let base = format!("http://{}", self.process(id).port.address());
+        Api { client: self.client.clone(), base, ledger: Arc::clone(&self.ledger) }
+    }
+
+    /// The scratch folder in which every process works.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// How to reach the broker, past any proxy.
+    pub fn nats(&self) -> Nats {
+        let mut nats = Nats::from(self.broker.url());
+        nats.replicas = self.nodes() as u8;
+        nats
+    }
+
+    /// The test's own connection to the pipeline. Like any client, it creates streams that are missing.
+    pub async fn pipeline(&self) -> &Pipeline {
+        let connect = async || Pipeline::connect(&self.nats(), "test", None).await.ok();
+        self.pipeline.get_or_init(|| until_some("a connection to the pipeline", connect)).await
+    }
+
+    /// How many messages a stream holds.
+    pub async fn messages(&self, stream: &str) -> u64 {
+        let broker = self.pipeline().await.broker();
+        until_some(stream, async || broker.stream_info(stream).await.ok()).await.state.messages
+    }
+
+    /// Every run of the recording workers so far, in the order of their starts.
+    pub fn runs(&self) -> Vec<Run> {
+        let of_worker = |id| runs::parse(id, &self.process(id).read("runs"));
+        let mut runs: Vec<_> = self.with_role(Role::Recorder).flat_map(of_worker).collect();
+        runs.sort_by_key(|run| run.started_at);
+        runs
+    }
+
+    /// The runs of one job so far.
+    pub fn runs_of(&self, job: Uuid) -> Vec<Run> {
+        self.runs().into_iter().filter(|run| run.job == job).collect()
+    }
+
+    /// Waits until a job's `nth` run, counted from 1, has started.
+    pub async fn started(&self, job: Uuid, nth: usize) -> Run {
+        until_some(&format!("run {nth} of job {job}"), async || self.runs_of(job).get(nth - 1).copied()).await
+    }
+
+    /// Lets the runs go on that wait for the gate, now or later.
+    pub fn open_gate(&self) {
+        fs::write(self.folder().join(recorder::GATE), "").expect("a writable scratch folder");
+    }
+
+    /// Leaves the folder in place when the rig is dropped.
+    pub(crate) fn keep_folder(&mut self) {
+        self.folder.disable_cleanup(true);
+    }
+
+    pub(crate) fn collectors_wanted(&self) -> usize {
+        if self.database.is_some() { 2 } else { 1 }
+    }
+
+    fn with_role(&self, role: Role) -> impl Iterator<Item = ProcessId> {
+        (0..self.processes.len()).map(ProcessId).filter(move |id| self.process(*id).role == role)
+    }
+
+    fn process(&self, id: ProcessId) -> &Process {
+        &self.processes[id.0]
+    }
+
+    fn nodes(&self) -> usize {
+        match self.broker {
+            Broker::One(_) => 1,
+            Broker::Many(_, nodes) => nodes,
+        }
+    }
+
+    fn node(&mut self, node: usize) -> &mut Server {
+        match &mut self.broker {
+            Broker::One(server) => server,
+            Broker::Many(cluster, _) => &mut cluster[node],
+        }
+    }
+}
+
+impl Broker {
+    fn url(&self) -> String {
+        match self {
+            Self::One(server) => server.url(),
+            Self::Many(cluster, _) => cluster.url(),
+        }
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        let show = |name: &str, log: String| {
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("---- {name}\n{}", lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n"));
+        };
+        for node in 0..self.nodes() {
+            show(&format!("node {node}"), self.node(node).log());
+        }
+        for process in &self.processes {
+            show(&process.name, process.read("log"));
+        }
+    }
+}
