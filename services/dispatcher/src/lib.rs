@@ -1,6 +1,7 @@
 //! The jetjobs HTTP API, schedule forwarder and dashboard.
 
 pub mod api;
+mod background;
 mod server;
 mod startup;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use jetjobs_runtime::{Config, Health};
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::api::Api;
 
@@ -39,7 +40,9 @@ pub async fn serve(listener: TcpListener, config: Config, shutdown: Cancellation
         let Some(pipeline) = startup::connect(&config, &shutdown).await? else { return anyhow::Ok(None) };
         api.open(pipeline.clone());
         tracing::info!("taking jobs");
-        shutdown.cancelled().await;
+        // A task of its own, so that a busy forwarder does not keep connections from being accepted.
+        let background = background::run(pipeline.clone(), health.clone(), shutdown.clone());
+        AbortOnDropHandle::new(tokio::spawn(background)).await?;
         Ok(Some(pipeline))
     };
     let router = api::router(&api, health.clone());

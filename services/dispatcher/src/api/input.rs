@@ -16,8 +16,10 @@ use uuid::Uuid;
 
 use super::{Api, Result, types::Problem};
 
-/// The size of a body that holds settings, and of all that surrounds a job's payload.
-pub(super) const SMALL_BODY: u64 = 64 << 10;
+/// The size of a body that holds settings. A schedule's has a job of up to 64 KiB in it.
+const SETTINGS_BYTES: u64 = 128 << 10;
+/// Room for all that surrounds a job's payload.
+const ENVELOPE_BYTES: u64 = 64 << 10;
 /// A body must keep up this many bytes a second, or one byte now and then would hold memory for ever.
 const SLOWEST_RATE: u64 = 4 << 10;
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -122,7 +124,7 @@ impl Upload {
 impl Api {
     /// The most that a job may take as JSON.
     pub(super) fn max_job_bytes(&self) -> u64 {
-        self.config.limits.body.0 + SMALL_BODY
+        self.config.limits.body.0 + ENVELOPE_BYTES
     }
 
     pub(super) fn job_too_large(&self) -> Problem {
@@ -160,8 +162,8 @@ impl Api {
 
     /// Reads a small JSON object, whatever its Content-Type says: `curl -d` calls everything a form.
     pub(super) async fn read_json<T: DeserializeOwned>(&self, headers: &HeaderMap, body: Body) -> Result<T> {
-        let bytes = self.read(headers, body, SMALL_BODY).await?.ok_or_else(|| {
-            let reason = format!("is over the limit of {SMALL_BODY} bytes");
+        let bytes = self.read(headers, body, SETTINGS_BYTES).await?.ok_or_else(|| {
+            let reason = format!("is over the limit of {SETTINGS_BYTES} bytes");
             Problem::about(StatusCode::PAYLOAD_TOO_LARGE, "body", reason)
         })?;
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);

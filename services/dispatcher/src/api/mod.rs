@@ -13,6 +13,7 @@ mod observe;
 mod openapi;
 mod queues;
 mod recent;
+mod schedules;
 mod status;
 mod submit;
 pub mod types;
@@ -27,7 +28,7 @@ use axum::{
     Router,
     http::{Method, StatusCode, Uri},
     middleware::from_fn_with_state,
-    routing::{get, patch, post},
+    routing::{get, patch, post, put},
 };
 use jetjobs_core::Pipeline;
 use jetjobs_runtime::{Config, Health, ops};
@@ -111,6 +112,8 @@ pub(crate) fn router(api: &Arc<Api>, health: Health) -> Router {
         .route("/v1/dlq/purge", post(dlq::purge))
         .route("/v1/queues", get(queues::list))
         .route("/v1/queues/{name}", patch(queues::change).delete(queues::remove))
+        .route("/v1/schedules", get(schedules::list))
+        .route("/v1/schedules/{name}", put(schedules::put).delete(schedules::remove))
         .route("/v1/stats", get(status::stats))
         .route("/v1/workers", get(status::workers))
         .route("/v1/info", get(status::info))

@@ -9,7 +9,7 @@ use utoipa::OpenApi;
 use super::{
     Api,
     access::roles_for,
-    bulk, dlq, doctor, jobs, queues, status, submit,
+    bulk, dlq, doctor, jobs, queues, schedules, status, submit,
     types::{Problem, schema},
 };
 
@@ -36,6 +36,9 @@ use super::{
         queues::list,
         queues::change,
         queues::remove,
+        schedules::list,
+        schedules::put,
+        schedules::remove,
         status::stats,
         status::workers,
         status::info,

@@ -3,6 +3,7 @@
 mod jobs;
 mod problem;
 mod queues;
+mod schedules;
 pub(crate) mod schema;
 mod status;
 mod triage;
@@ -10,5 +11,6 @@ mod triage;
 pub use jobs::{Accepted, BulkAnswer, JobPage, NewJob};
 pub use problem::Problem;
 pub use queues::{Queue, QueueChange, Queues};
+pub use schedules::{Overlap, Schedule, ScheduleInfo, Schedules};
 pub use status::{Counts, Diagnosis, Finding, Info, Lag, Role, Stats, Workers};
 pub use triage::{ErrorGroup, ErrorGroups, Filter, Triage, Triaged};

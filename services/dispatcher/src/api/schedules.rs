@@ -1,0 +1,64 @@
+//! Cron schedules.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
+
+use super::{
+    Api, Result,
+    input::Name,
+    types::{Problem, Schedule, ScheduleInfo, Schedules, schema},
+};
+use crate::background::cron;
+
+/// List the schedules
+#[utoipa::path(
+    get, path = "/v1/schedules", tag = "schedules", operation_id = "listSchedules",
+    responses((status = 200, description = "Every schedule, by name.", body = Schedules)),
+)]
+pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Schedules>> {
+    Ok(Json(Schedules { schedules: cron::list(api.pipeline()?).await? }))
+}
+
+/// Create or replace a schedule
+#[utoipa::path(
+    put, path = "/v1/schedules/{name}", tag = "schedules", operation_id = "putSchedule",
+    params(schema::NameParam),
+    request_body = Schedule,
+    responses((status = 200, description = "The schedule, with its next runs.", body = ScheduleInfo)),
+)]
+pub(super) async fn put(
+    State(api): State<Arc<Api>>,
+    Name(name): Name,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<ScheduleInfo>> {
+    let schedule = api.read_json(&headers, body).await?;
+    let schedule = cron::put(api.pipeline()?, &name, schedule).await?;
+    tracing::info!(schedule = name, cron = ?schedule.cron, "set a schedule");
+    Ok(Json(schedule))
+}
+
+/// Remove a schedule
+///
+/// Jobs that it has submitted are left alone.
+#[utoipa::path(
+    delete, path = "/v1/schedules/{name}", tag = "schedules", operation_id = "removeSchedule",
+    params(schema::NameParam),
+    responses(
+        (status = 204, description = "The schedule is gone."),
+        (status = 404, description = "There is no such schedule."),
+    ),
+)]
+pub(super) async fn remove(State(api): State<Arc<Api>>, Name(name): Name) -> Result<StatusCode> {
+    if !cron::remove(api.pipeline()?, &name).await? {
+        return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no schedule {name}")));
+    }
+    tracing::info!(schedule = name, "removed a schedule");
+    Ok(StatusCode::NO_CONTENT)
+}
