@@ -1,12 +1,15 @@
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use jetjobs_core::{
     Error, Pipeline,
     lifecycle::Ending,
-    settings::Limits,
+    settings::{Limits, Period},
     time, trace,
     wire::{self, clip},
 };
@@ -43,6 +46,8 @@ pub(crate) struct Signals {
     pub(crate) is_listening: AtomicBool,
     /// When the handler got a thread. Its timeout runs from then.
     pub(crate) called_at: OnceLock<Instant>,
+    /// Time that does not count towards the timeout.
+    pub(crate) untimed: Mutex<Duration>,
     pub(crate) progress: Mutex<Option<wire::Progress>>,
 }
 
@@ -103,6 +108,17 @@ impl<S> Context<S> {
     pub fn is_stopped(&self) -> bool {
         self.run.signals.is_listening.store(true, Ordering::Relaxed);
         self.run.signals.stop.initialized()
+    }
+
+    /// Waits up to `patience` for something that other jobs hold, such as a GPU, without using up
+    /// this job's timeout. `None` means that patience ran out, which is a good time to snooze.
+    pub async fn untimed<T>(&self, patience: Duration, wait: impl Future<Output = T>) -> Option<T> {
+        let (since, patience) = (Instant::now(), patience.min(Period::MAX));
+        *self.run.signals.untimed.lock() += patience;
+        let outcome = tokio::time::timeout(patience, wait).await.ok();
+        let mut untimed = self.run.signals.untimed.lock();
+        *untimed = *untimed + since.elapsed() - patience;
+        outcome
     }
 
     /// The size of the largest result that the pipeline takes.

@@ -114,7 +114,9 @@ async fn keep_watch(execution: &Execution, run: &Run, limit: Duration) -> Ending
     let mut reports = Reports::default();
     loop {
         // Time spent waiting for a thread that other handlers block is not this job's fault.
-        let deadline = |called_at: &OnceLock<Instant>| *called_at.get().unwrap_or(&spawned_at) + limit;
+        let deadline = |called_at: &OnceLock<Instant>| {
+            *called_at.get().unwrap_or(&spawned_at) + limit + *run.signals.untimed.lock()
+        };
         sleep_until(next_report.min(deadline(&run.signals.called_at))).await;
         if Instant::now() >= deadline(&run.signals.called_at) {
             return if run.signals.called_at.get().is_some() { Ending::TimedOut } else { Ending::HandedBack };
