@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::de::{self, Expected, Unexpected};
 
+const ADDRESS: &str = r#"an IP address and a port, such as "127.0.0.1:8080""#;
+
 /// What is wrong with a configuration, and where. It quotes no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
@@ -39,7 +41,10 @@ impl std::error::Error for ConfigError {}
 
 impl de::Error for ConfigError {
     fn custom<T: fmt::Display>(reason: T) -> Self {
-        Self::new("", reason)
+        match reason.to_string().as_str() {
+            "invalid socket address syntax" => Self::new("", format_args!("expected {ADDRESS}")),
+            reason => Self::new("", reason),
+        }
     }
 
     // Serde's own wording quotes the value, which may be a secret in the wrong place.
@@ -71,7 +76,7 @@ fn plainly(expected: &dyn Expected) -> String {
         "f64" => "a number",
         "a boolean" => "true or false",
         "a sequence" => r#"a list such as ["a", "b"]"#,
-        "socket address" => r#"an address such as "127.0.0.1:8080""#,
+        "socket address" => ADDRESS,
         "a map" => "a table of keys",
         other => other,
     };

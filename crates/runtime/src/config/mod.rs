@@ -20,6 +20,7 @@ pub use auth::Auth;
 pub use error::ConfigError;
 pub use handlers::{Endpoint, Handler, Program, Resident};
 pub use http::Http;
+pub use jetjobs_core::settings::Period;
 use jetjobs_core::{
     Error,
     broker::Nats,

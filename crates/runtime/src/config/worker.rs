@@ -48,7 +48,7 @@ impl Worker {
             let reason = format!("the weight of {name} must be a number from 1 to {MAX_WEIGHT}");
             require("queues", (1..=MAX_WEIGHT).contains(weight), &reason)?;
         }
-        between("concurrency", self.concurrency, 1..=100_000)
+        between("concurrency", self.concurrency, 1..=50_000)
     }
 }
 

@@ -21,9 +21,9 @@ use crate::config::{Log, LogFormat};
 
 pub(super) fn layer(log: &Log) -> anyhow::Result<Box<dyn Layer<Registry> + Send + Sync>> {
     let wanted = variable("RUST_LOG").unwrap_or_else(|| log.level.clone());
-    // We log what happens to the connection ourselves. Naming `async_nats` in the filter undoes this.
+    // We log what happens to connections and exports ourselves. Naming these in the filter undoes this.
     let filter = EnvFilter::builder()
-        .parse(format!("async_nats=off,{wanted}"))
+        .parse(format!("async_nats=off,opentelemetry=off,{wanted}"))
         .with_context(|| format!("RUST_LOG: {wanted:?} is not a filter such as warn,jetjobs=debug"))?;
     // At any level, or a warning would lose the ids of its job.
     let filter = filter.or(filter_fn(is_job_span).with_max_level_hint(Level::INFO));

@@ -132,3 +132,46 @@ impl SpanExporter for Watched {
         self.otlp.set_resource(resource);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use opentelemetry::trace::{TraceContextExt, Tracer};
+    use tracing::info_span;
+    use tracing_subscriber::prelude::*;
+
+    use super::*;
+    use crate::{config::Log, telemetry::logs};
+
+    #[derive(Debug)]
+    struct Collect(mpsc::Sender<Vec<SpanData>>);
+
+    impl SpanExporter for Collect {
+        async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+            self.0.send(batch).unwrap();
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_handlers_span_nests_under_the_attempt_though_nothing_is_logged() {
+        let (sender, exported) = mpsc::channel();
+        let provider = SdkTracerProvider::builder().with_simple_exporter(Collect(sender)).build();
+        let silent = logs::layer(&Log { level: "off".to_owned(), ..Log::default() }).unwrap();
+        let _subscriber = tracing::subscriber::set_default(
+            tracing_subscriber::registry().with(vec![silent, layer(&provider)]),
+        );
+
+        let attempt = provider.tracer("test").in_span("attempt", |context| {
+            let _job = info_span!(target: "jetjobs::job", "job").entered();
+            let _library = info_span!(target: "hyper::client", "connect").entered();
+            let _own = info_span!(target: "app", "resize").entered();
+            context.span().span_context().span_id()
+        });
+
+        let spans: Vec<_> = exported.try_iter().flatten().collect();
+        assert_eq!(spans.iter().map(|span| &*span.name).collect::<Vec<_>>(), ["resize", "attempt"]);
+        assert_eq!(spans[0].parent_span_id, attempt);
+    }
+}
