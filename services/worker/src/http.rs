@@ -1,0 +1,178 @@
+//! HTTP handlers: a POST per job.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
+use jetjobs::{Body, Context, JobError};
+use jetjobs_runtime::config;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use reqwest::{
+    Client, RequestBuilder, Response, StatusCode, Url,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    redirect,
+};
+use sha2::Sha256;
+use tokio::time::timeout;
+
+use crate::output;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// An endpoint cannot put a job away for longer than this.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(24);
+/// How much of a refusal's body goes into the error, and how long that may take to come.
+const EXCERPT_BYTES: u64 = 1024;
+const EXCERPT_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Endpoint {
+    client: Client,
+    url: Url,
+    headers: HeaderMap,
+    signer: Option<Hmac<Sha256>>,
+}
+
+impl Endpoint {
+    pub(crate) fn new(config: &config::Endpoint) -> anyhow::Result<Self> {
+        let url = Url::parse(config.url.expose())?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in &config.headers {
+            let mut value = HeaderValue::try_from(value.expose())?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::try_from(name)?, value);
+        }
+        let client = Client::builder()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("jetjobs/", env!("CARGO_PKG_VERSION")));
+        // Plain HTTP should work on a system that has no root certificates.
+        let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+        let signer = config.signing_key().map(|key| Hmac::new_from_slice(&key)).transpose()?;
+        Ok(Self { client: client.build()?, url, headers, signer })
+    }
+
+    /// It has no deadline of its own: the job's timeout drops it.
+    pub(crate) async fn post(self: Arc<Self>, payload: Body, cx: Context) -> Result<Body, JobError> {
+        let response = self.request(&payload, &cx).send().await.map_err(without_url)?;
+        if response.status().is_success() {
+            result(response, cx.max_result_bytes()).await
+        } else {
+            Err(refusal(response).await)
+        }
+    }
+
+    fn request(&self, payload: &Body, cx: &Context) -> RequestBuilder {
+        let (id, timestamp) = (cx.id().to_string(), Timestamp::now().as_second());
+        let signature = self.signer.clone().map(|signer| sign(signer, &id, timestamp, payload.bytes()));
+        let mut request = (self.client.post(self.url.clone()))
+            .header(CONTENT_TYPE, payload.content_type())
+            .header("jetjobs-job-id", &id)
+            .header("jetjobs-attempt", cx.attempt())
+            .header("jetjobs-kind", cx.kind())
+            .header("jetjobs-queue", cx.queue())
+            .header("webhook-id", &id)
+            .header("webhook-timestamp", timestamp);
+        let optional = [
+            ("webhook-signature", signature),
+            ("traceparent", cx.traceparent()),
+            ("tracestate", cx.tracestate()),
+        ];
+        for (name, value) in optional {
+            if let Some(value) = value.and_then(|value| HeaderValue::try_from(value).ok()) {
+                request = request.header(name, value);
+            }
+        }
+        request.headers(self.headers.clone()).body(payload.bytes().clone())
+    }
+}
+
+/// A Standard Webhooks signature.
+fn sign(signer: Hmac<Sha256>, id: &str, timestamp: i64, body: &[u8]) -> String {
+    let signed = signer.chain_update(format!("{id}.{timestamp}.")).chain_update(body);
+    format!("v1,{}", BASE64_STANDARD.encode(signed.finalize().into_bytes()))
+}
+
+async fn result(mut response: Response, limit: u64) -> Result<Body, JobError> {
+    let mut body = Vec::new();
+    let is_announced_too_large = response.content_length().is_some_and(|length| length > limit);
+    if is_announced_too_large || !read(&mut response, limit, &mut body).await.map_err(without_url)? {
+        return Err(output::too_large("the response", limit));
+    }
+    if body.is_empty() {
+        return Ok(Body::of(&())?);
+    }
+    let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    output::to_result(body, content_type.unwrap_or(output::BINARY))
+}
+
+async fn refusal(mut response: Response) -> JobError {
+    let status = response.status();
+    let mut excerpt = Vec::new();
+    let _ = timeout(EXCERPT_PATIENCE, read(&mut response, EXCERPT_BYTES, &mut excerpt)).await;
+    let message = match String::from_utf8_lossy(&excerpt).trim() {
+        _ if status.is_redirection() => format!("HTTP {status}: redirects are not followed"),
+        "" => format!("HTTP {status}"),
+        excerpt => format!("HTTP {status}: {excerpt}"),
+    };
+    let may_pass = status.is_server_error()
+        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+    match response
+        .headers()
+        .get(RETRY_AFTER)
+        .and_then(|value| retry_after(value.to_str().ok()?, Timestamp::now()))
+    {
+        _ if !may_pass => JobError::permanent(message),
+        Some(wait) => JobError::retry_after(wait, message),
+        None => JobError::retry(message),
+    }
+}
+
+/// Reads up to `limit` bytes of the body, and says whether that was all of it.
+async fn read(response: &mut Response, limit: u64, body: &mut Vec<u8>) -> reqwest::Result<bool> {
+    while let Some(chunk) = response.chunk().await? {
+        let room = limit as usize - body.len();
+        body.extend_from_slice(&chunk[..chunk.len().min(room)]);
+        if chunk.len() > room {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Seconds, or a date.
+fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
+    let until_date = || {
+        let date = DateTimeParser::new().parse_timestamp(value).ok()?;
+        Some(Duration::try_from(date.duration_since(now)).unwrap_or_default())
+    };
+    value.parse().map(Duration::from_secs).ok().or_else(until_date).map(|wait| wait.min(LONGEST_RETRY_AFTER))
+}
+
+/// The URL may be a credential, and a job's errors are shown to everyone who may read.
+fn without_url(error: reqwest::Error) -> JobError {
+    error.without_url().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signs_the_example_that_the_standard_webhooks_libraries_test() {
+        let key = BASE64_STANDARD.decode("MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw").unwrap();
+        let signer = Hmac::new_from_slice(&key).unwrap();
+        let signature =
+            sign(signer, "msg_p5jXN8AQM9LWM0D4loKWxJek", 1_614_265_330, br#"{"test": 2432232314}"#);
+        assert_eq!(signature, "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=");
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_is_bounded() {
+        let seconds =
+            |value| retry_after(value, "2026-01-01T00:00:00Z".parse().unwrap()).map(|wait| wait.as_secs());
+        assert_eq!(seconds("120"), Some(120));
+        assert_eq!(seconds("Thu, 01 Jan 2026 00:01:30 GMT"), Some(90));
+        assert_eq!(seconds("Wed, 31 Dec 2025 00:00:00 GMT"), Some(0));
+        assert_eq!(seconds("99999999999"), Some(86_400));
+        assert_eq!((seconds("-1"), seconds("soon")), (None, None));
+    }
+}

@@ -1,0 +1,93 @@
+use std::{
+    io,
+    os::unix::process::ExitStatusExt,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+
+use super::{Guardian, stderr::Stderr};
+
+/// How long a dead group's pipes may take to close. A process that left the group can hold them for ever.
+pub(crate) const PIPE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A process and its descendants. Dropping it kills them all.
+pub(crate) struct Group {
+    leader: Child,
+    /// Gone once the group is killed, after which the number may be somebody else's.
+    id: Option<Pid>,
+    stderr: Stderr,
+    guardian: Arc<Guardian>,
+}
+
+impl Group {
+    pub(super) fn spawn(
+        mut command: Command,
+        guardian: &Arc<Guardian>,
+    ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        guardian.prepare()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut leader = command.process_group(0).spawn()?;
+        let (Some(id), Some(stdin), Some(stdout), Some(stderr)) =
+            (leader.id(), leader.stdin.take(), leader.stdout.take(), leader.stderr.take())
+        else {
+            unreachable!("a child that was just spawned with pipes has them, and an id")
+        };
+        let id = Pid::from_raw(id.cast_signed());
+        let watched = guardian.watch(id);
+        let group =
+            Self { leader, id: Some(id), stderr: Stderr::follow(stderr), guardian: Arc::clone(guardian) };
+        watched.map(|()| (group, stdin, stdout))
+    }
+
+    /// Waits for the first process alone.
+    pub(crate) async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.leader.wait().await
+    }
+
+    /// Asks them all to end.
+    pub(crate) fn terminate(&self) {
+        let _ = self.id.map(|id| killpg(id, Signal::SIGTERM));
+    }
+
+    pub(crate) fn kill(&mut self) {
+        if let Some(id) = self.id.take() {
+            let _ = killpg(id, Signal::SIGKILL);
+            self.guardian.forget(id);
+        }
+    }
+
+    /// Logs what they print from now on under `span`, and forgets what they printed before.
+    pub(crate) fn turn_to(&self, span: tracing::Span) {
+        self.stderr.turn_to(span);
+    }
+
+    /// Kills them all, and adds the end of their standard error to `what_happened`.
+    pub(crate) async fn last_words(&mut self, what_happened: &str) -> String {
+        self.kill();
+        match self.stderr.tail(PIPE_PATIENCE).await {
+            tail if tail.is_empty() => what_happened.to_owned(),
+            tail => format!("{what_happened}: {tail}"),
+        }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub(crate) fn describe(status: ExitStatus) -> String {
+    match (status.code(), status.signal().map(Signal::try_from)) {
+        (Some(code), _) => format!("exit status {code}"),
+        (_, Some(Ok(signal))) => format!("killed by {signal}"),
+        _ => status.to_string(),
+    }
+}

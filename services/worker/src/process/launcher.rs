@@ -1,0 +1,119 @@
+use std::{
+    env,
+    ffi::OsString,
+    io,
+    path::{self, Path, PathBuf},
+    sync::Arc,
+};
+
+use jetjobs_runtime::{ConfigError, config::Program};
+use nix::unistd::{AccessFlags, access};
+use tokio::process::{ChildStdin, ChildStdout, Command};
+
+use super::{Group, Guardian, SHELL};
+
+/// Moves the pipes to descriptors 3 and 4, where no stray read or print can reach them.
+const ON_OWN_DESCRIPTORS: &str = r#"exec "$0" "$@" 3<&0 4>&1 </dev/null >&2"#;
+
+/// Starts one handler's program.
+pub(crate) struct Launcher {
+    path: PathBuf,
+    program: Program,
+    withheld: Vec<OsString>,
+    guardian: Arc<Guardian>,
+}
+
+impl Launcher {
+    /// Finds the program that `handlers.KIND.FIELD` names.
+    pub(crate) fn new(
+        kind: &str,
+        field: &str,
+        program: &Program,
+        guardian: &Arc<Guardian>,
+    ) -> Result<Self, ConfigError> {
+        let fault =
+            |field: &str, reason: String| ConfigError::new(format!("handlers.{kind}.{field}"), reason);
+        let dir = program.dir.as_deref().unwrap_or(Path::new("."));
+        if !dir.is_dir() {
+            return Err(fault("dir", format!("{} is not a directory", dir.display())));
+        }
+        let path = find(program, dir).map_err(|reason| fault(field, reason))?;
+        guardian.prepare().map_err(|error| fault(field, format!("needs {SHELL}: {error}")))?;
+        let withheld =
+            env::vars_os().map(|(name, _)| name).filter(|name| is_withheld(&name.to_string_lossy()));
+        Ok(Self {
+            path,
+            program: program.clone(),
+            withheld: withheld.collect(),
+            guardian: Arc::clone(guardian),
+        })
+    }
+
+    /// The program, with the pipes as its standard input and output.
+    pub(crate) fn command(&self) -> Command {
+        self.complete(Command::new(&self.path))
+    }
+
+    /// The program, with the pipes as descriptors 3 and 4, and its standard output joined to its standard error.
+    pub(crate) fn command_with_own_descriptors(&self) -> Command {
+        let mut command = Command::new(SHELL);
+        command.args(["-c", ON_OWN_DESCRIPTORS]).arg(&self.path);
+        self.complete(command)
+    }
+
+    pub(crate) fn spawn(&self, command: Command) -> Result<(Group, ChildStdin, ChildStdout), String> {
+        Group::spawn(command, &self.guardian).map_err(|error| {
+            let hint = if error.kind() == io::ErrorKind::NotFound {
+                ", or the interpreter that it names"
+            } else {
+                ""
+            };
+            format!("cannot start {}{hint}: {error}", self.path.display())
+        })
+    }
+
+    fn complete(&self, mut command: Command) -> Command {
+        command.args(self.program.argv.iter().skip(1));
+        for name in &self.withheld {
+            command.env_remove(name);
+        }
+        command.envs(self.program.env.iter().map(|(name, value)| (name, value.expose())));
+        if let Some(dir) = &self.program.dir {
+            command.current_dir(dir);
+        }
+        command
+    }
+}
+
+/// The worker's credentials, and the trace that it was started in, which is no job's.
+fn is_withheld(variable: &str) -> bool {
+    (variable.starts_with("JETJOBS_") && variable.contains("__"))
+        || variable.starts_with("NATS_")
+        || (variable.starts_with("OTEL_") && variable.ends_with("HEADERS"))
+        || matches!(variable, "JETJOBS_TOKEN" | "TRACEPARENT" | "TRACESTATE")
+}
+
+/// Looks where a shell in `dir` would. Links stay unresolved: a virtualenv's Python is known by its link.
+fn find(program: &Program, dir: &Path) -> Result<PathBuf, String> {
+    let name = program.argv.first().map_or("", String::as_str);
+    let search = program.env.get("PATH").map(|path| path.expose().into()).or_else(|| env::var_os("PATH"));
+    let candidates: Vec<_> = if name.contains('/') {
+        vec![dir.join(name)]
+    } else {
+        let search = search.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+        env::split_paths(&search).map(|folder| dir.join(folder).join(name)).collect()
+    };
+    let files: Vec<_> = candidates.into_iter().filter(|path| path.is_file()).collect();
+    match (files.iter().find(|path| access(*path, AccessFlags::X_OK).is_ok()), files.first()) {
+        (Some(found), _) => path::absolute(found).map_err(|error| error.to_string()),
+        (None, Some(file)) => Err(format!("{} is not executable", file.display())),
+        // The rest is left out, as arguments may be secret.
+        (None, None) => Err(match name.split_once(' ') {
+            Some((first, _)) => {
+                format!("no program is called \"{first} ...\"; give each argument as an item of the list")
+            }
+            None if name.contains('/') => format!("{} does not exist", dir.join(name).display()),
+            None => format!("{name} is not on the PATH"),
+        }),
+    }
+}

@@ -1,0 +1,132 @@
+//! Resident handlers: processes that stay up and take job after job.
+//!
+//! Each process has a [`supervisor`], which offers it whenever it is free. Jobs queue for the offers.
+
+mod protocol;
+mod session;
+mod supervisor;
+
+use std::{sync::Arc, time::Duration};
+
+use jetjobs::{Body, Context, JobError};
+use jetjobs_runtime::config::Resident;
+use tokio::{
+    sync::{Mutex, mpsc, oneshot, watch},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
+
+use self::supervisor::Supervisor;
+use crate::process::Launcher;
+
+/// How long a job holds a slot while it waits for a process, and how long it then stays away.
+const WAIT_FOR_PROCESS: Duration = Duration::from_secs(60);
+const SNOOZE: Duration = Duration::from_secs(5);
+
+/// The processes of one kind. Dropping it kills them.
+pub(crate) struct Pool {
+    kind: String,
+    offers: Mutex<mpsc::UnboundedReceiver<Offer>>,
+    status: watch::Receiver<Status>,
+    stopping: CancellationToken,
+    supervisors: Mutex<JoinSet<()>>,
+}
+
+/// A process that is free. The offer lapses if the process dies.
+type Offer = oneshot::Sender<Task>;
+
+struct Task {
+    payload: Body,
+    cx: Context,
+    span: Span,
+    outcome: oneshot::Sender<Result<Body, JobError>>,
+}
+
+#[derive(Default)]
+struct Status {
+    ready: usize,
+    /// Why the latest start failed, until another is tried.
+    failure: Option<String>,
+}
+
+impl Pool {
+    pub(crate) fn start(kind: &str, launcher: Launcher, config: &Resident) -> Self {
+        let (offer, offers) = mpsc::unbounded_channel();
+        let (report, status) = watch::channel(Status::default());
+        let stopping = CancellationToken::new();
+        let supervisor = Supervisor {
+            launcher: Arc::new(launcher),
+            start_timeout: config.start_timeout,
+            offer,
+            report,
+            stopping: stopping.clone(),
+        };
+        let supervisors = (1..=config.processes).map(|process| {
+            // The SDK's target for spans that label log lines and are not exported.
+            let labels = tracing::error_span!(target: "jetjobs::job", "resident", kind, process);
+            supervisor.clone().run().instrument(labels)
+        });
+        Self {
+            kind: kind.to_owned(),
+            offers: offers.into(),
+            status,
+            stopping,
+            supervisors: Mutex::new(supervisors.collect()),
+        }
+    }
+
+    pub(crate) async fn run(self: Arc<Self>, payload: Body, cx: Context) -> Result<Body, JobError> {
+        let (outcome, ended) = oneshot::channel();
+        let task = Task { payload, cx: cx.clone(), span: Span::current(), outcome };
+        // Untimed, or a job that hangs would use up the timeouts of the jobs behind it.
+        tokio::select! {
+            biased;
+            () = cx.stopped() => return Err(JobError::retry("stopped")),
+            handed = cx.untimed(WAIT_FOR_PROCESS, self.hand_over(task)) => {
+                handed.unwrap_or(Err(JobError::snooze(SNOOZE)))?;
+            }
+        }
+        ended.await.map_err(|_| JobError::retry("the worker is stopping"))?
+    }
+
+    async fn hand_over(&self, mut task: Task) -> Result<(), JobError> {
+        let mut status = self.status.clone();
+        let is_broken = |status: &Status| status.ready == 0 && status.failure.is_some();
+        let mut offers = self.offers.lock().await;
+        loop {
+            let offer = tokio::select! {
+                offer = offers.recv() => offer.ok_or_else(|| JobError::retry("the worker is stopping"))?,
+                Ok(status) = status.wait_for(is_broken) => return Err(JobError::retry(self.trouble(&status))),
+            };
+            match offer.send(task) {
+                Ok(()) => return Ok(()),
+                Err(refused) => task = refused,
+            }
+        }
+    }
+
+    pub(crate) fn readiness(&self) -> Result<(), String> {
+        let status = self.status.borrow();
+        // Not the failure itself: probes take no token, and a handler may print anything.
+        match (status.ready, &status.failure) {
+            (0, None) => Err(format!("the handler for {} is starting", self.kind)),
+            (0, Some(_)) => Err(format!("the handler for {} does not start; see the log", self.kind)),
+            _ => Ok(()),
+        }
+    }
+
+    fn trouble(&self, status: &Status) -> String {
+        format!(
+            "the handler for {} does not start: {}",
+            self.kind,
+            status.failure.as_deref().unwrap_or_default()
+        )
+    }
+
+    pub(crate) async fn stop(&self) {
+        self.stopping.cancel();
+        let mut supervisors = self.supervisors.lock().await;
+        while supervisors.join_next().await.is_some() {}
+    }
+}

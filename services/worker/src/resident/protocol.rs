@@ -1,0 +1,106 @@
+//! The lines that the worker and a resident process exchange. `docs/handlers.md` specifies them.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jetjobs::{Body, Context, JobError, Uuid};
+use jetjobs_runtime::config::Period;
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
+
+use crate::output::BINARY;
+
+pub(super) const VERSION: &str = "1";
+
+/// What a process says.
+pub(super) enum Message {
+    Ready,
+    Progress { id: Uuid, fraction: f64, message: String },
+    Outcome { id: Uuid, outcome: Result<Body, JobError> },
+}
+
+pub(super) fn job(payload: &Body, cx: &Context) -> Vec<u8> {
+    let fields = json!({
+        "type": "job", "id": cx.id(), "kind": cx.kind(), "queue": cx.queue(), "attempt": cx.attempt(),
+        "traceparent": cx.traceparent(), "tracestate": cx.tracestate(), "content_type": payload.content_type(),
+    });
+    // The payload is spliced in, not parsed, so that its numbers keep every digit.
+    let mut line = fields.to_string().into_bytes();
+    line.pop();
+    if payload.is_json() {
+        line.extend(br#","payload":"#);
+        // In JSON a line break can only be white space.
+        line.extend(
+            payload.bytes().iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }),
+        );
+    } else {
+        line.extend(format!(r#","payload_base64":"{}""#, BASE64_STANDARD.encode(payload.bytes())).as_bytes());
+    }
+    line.extend(b"}\n");
+    line
+}
+
+pub(super) fn cancel(id: Uuid) -> Vec<u8> {
+    format!("{}\n", json!({ "type": "cancel", "id": id })).into_bytes()
+}
+
+/// Every field of every message, since a tagged enum cannot hold raw JSON.
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: Type,
+    id: Option<Uuid>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    result_base64: Option<String>,
+    content_type: Option<String>,
+    message: Option<String>,
+    fraction: Option<f64>,
+    permanent: Option<bool>,
+    retry_after: Option<f64>,
+    seconds: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Type {
+    Ready,
+    Progress,
+    Result,
+    Error,
+    Snooze,
+}
+
+pub(super) fn parse(line: &[u8]) -> anyhow::Result<Message> {
+    let line: Line<'_> = serde_json::from_slice(line)?;
+    let id = line.id.context("missing field `id`");
+    let outcome = match line.r#type {
+        Type::Ready => return Ok(Message::Ready),
+        Type::Progress => {
+            let fraction = line.fraction.context("missing field `fraction`")?;
+            return Ok(Message::Progress { id: id?, fraction, message: line.message.unwrap_or_default() });
+        }
+        Type::Result => Ok(match line.result_base64 {
+            Some(encoded) => {
+                let bytes = BASE64_STANDARD.decode(encoded).context("`result_base64` is not base64")?;
+                Body::raw(bytes, line.content_type.as_deref().unwrap_or(BINARY))
+            }
+            None => Body::json(line.result.map_or("null", RawValue::get).to_owned())?,
+        }),
+        Type::Error => {
+            let message = line.message.unwrap_or_else(|| "the handler gave no reason".to_owned());
+            Err(match (line.permanent, line.retry_after) {
+                (Some(true), _) => JobError::permanent(message),
+                (_, Some(seconds)) => JobError::retry_after(wait(seconds), message),
+                _ => JobError::retry(message),
+            })
+        }
+        Type::Snooze => Err(JobError::snooze(wait(line.seconds.context("missing field `seconds`")?))),
+    };
+    Ok(Message::Outcome { id: id?, outcome })
+}
+
+/// JSON has no NaN, which is the only thing that could make this panic.
+fn wait(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds.clamp(0.0, Period::MAX.as_secs_f64()))
+}

@@ -1,0 +1,74 @@
+//! Keeps one resident process up.
+
+use std::{sync::Arc, time::Duration};
+
+use jetjobs_runtime::config::Period;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::{Offer, Status, session::Session};
+use crate::process::Launcher;
+
+/// The pause before a restart doubles from the first to the longest, while processes take no job.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(super) struct Supervisor {
+    pub(super) launcher: Arc<Launcher>,
+    pub(super) start_timeout: Period,
+    pub(super) offer: mpsc::UnboundedSender<Offer>,
+    pub(super) report: watch::Sender<Status>,
+    pub(super) stopping: CancellationToken,
+}
+
+impl Supervisor {
+    pub(super) async fn run(self) {
+        let mut pause = Duration::ZERO;
+        while let Some(started) = self.stopping.run_until_cancelled(self.start_after(pause)).await {
+            pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            match started {
+                Ok(session) => {
+                    tracing::info!("ready");
+                    self.report
+                        .send_modify(|status| *status = Status { ready: status.ready + 1, failure: None });
+                    let served = self.serve(session, &mut pause).await;
+                    self.report.send_modify(|status| status.ready -= 1);
+                    if let Err(error) = served {
+                        tracing::warn!(error, "starting the process again");
+                    }
+                }
+                Err(error) => {
+                    tracing::error!(error, "the process does not start; trying again in {}", Period(pause));
+                    self.report.send_modify(|status| status.failure = Some(error));
+                }
+            }
+        }
+    }
+
+    async fn start_after(&self, pause: Duration) -> Result<Session, String> {
+        tokio::time::sleep(pause).await;
+        self.report.send_modify(|status| status.failure = None);
+        Session::start(&self.launcher, self.start_timeout).await
+    }
+
+    /// Gives the process job after job, until the worker stops or the process is lost.
+    async fn serve(&self, mut session: Session, pause: &mut Duration) -> Result<(), String> {
+        loop {
+            let (offer, taken) = oneshot::channel();
+            let _ = self.offer.send(offer);
+            let task = tokio::select! {
+                biased;
+                task = taken => task.ok(),
+                error = session.idle() => return Err(session.last_words(&error).await),
+                () = self.stopping.cancelled() => None,
+            };
+            let Some(task) = task else {
+                session.close().await;
+                return Ok(());
+            };
+            *pause = Duration::ZERO;
+            session.run(task).await?;
+        }
+    }
+}

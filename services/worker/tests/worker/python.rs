@@ -1,0 +1,57 @@
+//! `python/jetjobs.py`, against the worker.
+
+use std::time::Duration;
+
+use jetjobs::{Body, testing::Trial};
+use serde_json::json;
+
+use crate::rig::{Bench, eventually};
+
+fn start() -> Bench {
+    Bench::new(
+        "[handlers.test]\nresident = ['python3', '-B', 'tests/worker/handler.py']\nenv.PYTHONPATH = '../../python'",
+    )
+}
+
+#[tokio::test]
+#[ignore = "needs python3"]
+async fn payloads_and_results_arrive_intact() {
+    let bench = start();
+    let pretty =
+        "{\r\n\"do\": \"echo\",\n\"n\": 123456789012345678901234567890, \"payload\": \"é\\n\u{2028}😀\"}";
+    let echoed = bench.run_raw(Body::json(pretty).unwrap()).await.unwrap();
+    assert_eq!(echoed.bytes(), &pretty.replace(['\r', '\n', ' '], ""));
+    let mut large: Vec<u8> = (0..=255).cycle().take(2 << 20).collect();
+    let reversed = bench.run_raw(Body::raw(large.clone(), "image/png")).await.unwrap();
+    large.reverse();
+    assert!(reversed == Body::raw(large, "image/png"));
+    assert_eq!(bench.run(json!({"do": "array"})).await.unwrap(), json!([1, 2]));
+    assert_eq!(bench.run(json!({"do": "await", "seconds": 0})).await.unwrap(), "awoke");
+    assert_eq!(bench.run(json!({"do": "noise"})).await.unwrap(), "unharmed");
+}
+
+#[tokio::test]
+#[ignore = "needs python3"]
+async fn failures_and_cancellations_leave_the_process_up() {
+    let bench = start();
+    let pid = bench.run(json!({"do": "pid"})).await.unwrap();
+    let failure = async |action| bench.run(json!({"do": action})).await.unwrap_err();
+    assert!(failure("permanent").await.is_permanent());
+    assert_eq!(failure("retry").await.wait(), Some(Duration::from_millis(1500)));
+    assert!(failure("snooze").await.is_snooze());
+    assert_eq!(failure("set").await.to_string(), "the result is not JSON: it holds a set");
+    let bug = failure("typo").await.to_string();
+    assert!(
+        bug.starts_with("KeyError: 'typo'\n") && bug.contains("handler.py") && !bug.contains("jetjobs.py"),
+        "{bug}"
+    );
+    let too_deep = Body::json("[".repeat(1_000_000) + &"]".repeat(1_000_000)).unwrap();
+    assert!(bench.run_raw(too_deep).await.unwrap_err().is_permanent());
+
+    for payload in [json!({"do": "wait"}), json!({"do": "await", "seconds": 600})] {
+        let trial = Trial::new(());
+        let progress = bench.stop_at(&trial, payload, eventually("progress", || trial.progress())).await;
+        assert_eq!(progress.message.as_deref(), Some("waiting"));
+    }
+    assert_eq!(bench.run(json!({"do": "pid"})).await.unwrap(), pid);
+}
