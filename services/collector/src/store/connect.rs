@@ -55,12 +55,13 @@ fn sqlite(path: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
     let writer = file
         .clone()
         .create_if_missing(true)
+        .page_size(8192)
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(if is_full { SqliteSynchronous::Full } else { SqliteSynchronous::Normal })
         .pragma("cache_size", "-16384")
         // Or each statement of many rows would keep its undo log in a file.
         .pragma("temp_store", "memory")
-        .pragma("wal_autocheckpoint", "4000")
+        .pragma("wal_autocheckpoint", "2000")
         .pragma("journal_size_limit", (32 << 20).to_string());
     let pool = |size, wait, options| {
         Pool::Sqlite(sized(size, wait).test_before_acquire(false).connect_lazy_with(options))

@@ -1,0 +1,80 @@
+//! Which databases a collector takes, and what it says about the others.
+
+use jetjobs_broker::Port;
+use jetjobs_core::wire::State;
+use jetjobs_runtime::Config;
+use sqlx::postgres::PgConnectOptions;
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    database::Engine,
+    events::{job, queued},
+    rig::{PATIENCE, Rig, counted},
+};
+
+on_both_databases!(a_newer_database_and_another_pipelines_are_refused);
+
+async fn refusal(config: Config) -> String {
+    let stopped = timeout(PATIENCE, jetjobs_collector::run(config, CancellationToken::new())).await;
+    format!("{:#}", stopped.unwrap().unwrap_err())
+}
+
+async fn a_newer_database_and_another_pipelines_are_refused(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
+    rig.stop_collectors().await;
+    let mut other = rig.config.clone();
+    other.nats.namespace = Some("other".into());
+    let said = refusal(other).await;
+    assert!(said.contains("with no namespace, and this collector has the namespace \"other\""), "{said}");
+
+    rig.database.run("UPDATE jetjobs SET version = 99").await;
+    let said = refusal(rig.config.clone()).await;
+    assert!(said.contains("its schema has version 99"), "{said}");
+
+    rig.database.run("DROP TABLE jetjobs").await;
+    let said = refusal(rig.config.clone()).await;
+    assert!(said.contains("needs a database or schema of its own"), "{said}");
+}
+
+#[tokio::test]
+async fn a_wrong_url_is_named_without_its_password() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = folder.path().join("notes.txt");
+    std::fs::write(&text, "not a database, but long enough to be taken for one ".repeat(9)).unwrap();
+    let file = format!("sqlite://{}", text.display());
+    for url in
+        ["mysql://me:hunter2@127.0.0.1/x", "postgres://me:hunter2@127.0.0.1:port/x", "sqlite://", &file]
+    {
+        let mut config = Config::default();
+        config.store.url = url.into();
+        let said = refusal(config).await;
+        assert!(said.contains("store.url") && !said.contains("hunter2"), "{said}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: set JETJOBS_TEST_POSTGRES"]
+async fn a_collector_waits_for_postgres_to_come_up() {
+    let (mut rig, port) = (Rig::without_collector(Engine::Postgres, "").await, Port::reserve().unwrap());
+    let real: PgConnectOptions = rig.database.url.parse().unwrap();
+    let listener = TcpListener::bind(("127.0.0.1", port.number())).await.unwrap();
+    rig.config.store.url =
+        format!("{}&host=127.0.0.1&port={}", rig.database.url, port.number()).as_str().into();
+    rig.start_collector();
+    rig.send([queued(&job())]).await;
+    for _ in 0..3 {
+        drop(timeout(PATIENCE, listener.accept()).await.unwrap());
+    }
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let mut far = TcpStream::connect((real.get_host(), real.get_port())).await.unwrap();
+            tokio::spawn(async move { copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    assert_eq!(counted(&rig.settled().await, State::Queued), (1, 0));
+}

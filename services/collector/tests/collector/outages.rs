@@ -1,0 +1,97 @@
+//! The database and the broker come and go; no event is lost.
+
+use std::time::Duration;
+
+use jetjobs_broker::Port;
+use jetjobs_core::{names, wire::State};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{
+    database::Engine,
+    events::{job, queued, succeeded},
+    rig::{Rig, counted, until},
+};
+
+on_both_databases!(
+    a_failing_database_delays_results_and_loses_none,
+    queries_and_leases_outlast_a_blocked_writer
+);
+
+async fn expect_readiness(port: &Port, text: &str) {
+    let probe = async || {
+        let (mut socket, mut reply) =
+            (TcpStream::connect(("127.0.0.1", port.number())).await.ok()?, String::new());
+        socket.write_all(b"GET /readyz HTTP/1.0\r\nHost: localhost\r\n\r\n").await.ok()?;
+        socket.read_to_string(&mut reply).await.ok()?;
+        reply.contains(text).then_some(())
+    };
+    until(&format!("/readyz says {text:?}"), probe).await;
+}
+
+async fn probed(engine: Engine) -> (Rig, Port) {
+    let (mut rig, port) = (Rig::without_collector(engine, "").await, Port::reserve().unwrap());
+    rig.config.ops.listen = Some(([127, 0, 0, 1], port.number()).into());
+    rig.start_collector();
+    expect_readiness(&port, "200 OK").await;
+    (rig, port)
+}
+
+async fn a_failing_database_delays_results_and_loses_none(engine: Engine) {
+    let (rig, port) = probed(engine).await;
+    // Late in the transaction, so that there is something to roll back.
+    rig.database.run("ALTER TABLE lanes RENAME TO away").await;
+    rig.send((0..50).map(|_| succeeded(&job()))).await;
+    expect_readiness(&port, "writing to the database fails").await;
+    let disconnect = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()";
+    rig.database.run(rig.database.either("SELECT 1", disconnect)).await;
+    rig.database.run("ALTER TABLE away RENAME TO lanes").await;
+
+    let stats = rig.settled().await;
+    assert_eq!((counted(&stats, State::Succeeded), stats.set_aside), ((50, 50), 0));
+    expect_readiness(&port, "200 OK").await;
+}
+
+async fn queries_and_leases_outlast_a_blocked_writer(engine: Engine) {
+    let (mut rig, job) = (Rig::new(engine).await, job());
+    // A second collector, so that a lapsed lease would show as a redelivery at once.
+    rig.start_collector();
+    let consumer = async || {
+        rig.pipeline
+            .broker()
+            .consumer_info(&rig.pipeline.names().results, names::COLLECTOR)
+            .await
+            .unwrap()
+            .unwrap()
+    };
+    rig.store([queued(&job)]).await;
+    until("both pull", async || (consumer().await.num_waiting == 2).then_some(())).await;
+    let mut blocker = rig.database.link().await;
+    blocker.run(rig.database.either("BEGIN IMMEDIATE", "BEGIN; LOCK jobs IN EXCLUSIVE MODE")).await;
+    rig.send([succeeded(&job)]).await;
+    let is_past_lease =
+        |stats: &jetjobs_core::wire::Stats| stats.lag_seconds > Duration::from_secs(6).as_secs_f64();
+    until("a lease has passed", async || rig.pipeline.stats().await.ok().filter(is_past_lease)).await;
+    assert_eq!(rig.pipeline.get(job.uuid()).await.unwrap().state(), State::Queued);
+    assert_eq!(consumer().await.num_redelivered, 0);
+    blocker.run("ROLLBACK").await;
+    assert_eq!(rig.state(&job).await, Some(State::Succeeded));
+}
+
+#[tokio::test]
+async fn ingest_outlives_the_broker_and_its_consumer() {
+    let (mut rig, port) = probed(Engine::Sqlite).await;
+    rig.server.kill().await;
+    expect_readiness(&port, "not connected to NATS").await;
+    rig.server.restart().await.unwrap();
+    rig.settled().await;
+    rig.store([queued(&job())]).await;
+
+    let delete = format!("CONSUMER.DELETE.{}.{}", rig.pipeline.names().results, names::COLLECTOR);
+    rig.pipeline.broker().api::<serde_json::Value>(&delete, &serde_json::Value::Null).await.unwrap();
+    assert_eq!(counted(&rig.store([queued(&job())]).await, State::Queued), (2, 0));
+    expect_readiness(&port, "200 OK").await;
+}

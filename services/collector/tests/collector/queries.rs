@@ -1,0 +1,169 @@
+//! Lists, counts, groups, and what a query may be told instead.
+
+use std::cmp::Reverse;
+
+use jetjobs_core::{
+    Error,
+    broker::{Pull, Puller},
+    names,
+    wire::{Body, Event, Filter, Job, List, State},
+};
+use uuid::Uuid;
+
+use crate::{
+    database::Engine,
+    events::{dead, job, job_in, queued, retrying, succeeded},
+    rig::{PATIENCE, Rig},
+};
+
+on_both_databases!(
+    lists_and_counts_agree_with_a_plain_filter,
+    a_long_period_is_listed_like_a_short_one,
+    large_jobs_come_in_pages_that_fit,
+    dead_jobs_are_grouped_by_error,
+);
+
+async fn lists_and_counts_agree_with_a_plain_filter(engine: Engine) {
+    let (rig, now) = (Rig::new(engine).await, jetjobs_core::time::now());
+    let mut events = Vec::from_iter((0..120_i64).map(|n| {
+        // Ids in no order, and many jobs at the same instant.
+        let id = Uuid::from_u128((n as u128 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835));
+        let job = job_in(["a", "b"][n as usize % 2], ["x", "y", "z"][n as usize % 3]);
+        let job = Job { id: id.as_bytes().to_vec().into(), created_at: now - n / 7, ..job };
+        let event = match n % 5 {
+            0 => queued(&job),
+            1 => retrying(&job, "Disk 7 is full"),
+            2 => dead(&job, &format!("Disk {n} is full")),
+            3 => dead(&job, "no route"),
+            _ => succeeded(&job),
+        };
+        Event { at: now + n, ..event }
+    }));
+    rig.store(events.clone()).await;
+    let job_of = |event: &Event| event.job.clone().unwrap();
+    events.sort_by_key(|event| Reverse((job_of(event).created_at, job_of(event).uuid())));
+
+    let any = Filter::default;
+    let searches = [
+        any(),
+        Filter { error: "DISK".into(), ..any() },
+        Filter { error_group: "no route".into(), ..any() },
+        Filter { since: now + 32, until: now + 94, ..any() },
+        Filter { until: now + 50, ..any() },
+    ];
+    for search in searches {
+        for state in [State::Unspecified, State::Queued, State::Dead, State::Succeeded] {
+            for (queue, kind) in [("", ""), ("a", ""), ("", "y"), ("b", "z"), ("unknown", "")] {
+                let filter =
+                    Filter { state: state.into(), queue: queue.into(), kind: kind.into(), ..search.clone() };
+                let matching = events.iter().filter(|event| matches(&filter, event));
+                let expected = Vec::from_iter(matching.map(|event| job_of(event).uuid()));
+                assert_eq!(rig.listed(&filter, 12).await, expected, "{filter:?}");
+                assert_eq!(rig.pipeline.count(filter).await.unwrap(), expected.len() as u64);
+            }
+        }
+    }
+}
+
+fn matches(filter: &Filter, event: &Event) -> bool {
+    let (job, error) = (event.job.as_ref().unwrap(), event.run.as_ref().map_or("", |run| &run.error));
+    let is = |wanted: &str, value: &str| wanted.is_empty() || wanted == value;
+    [0, event.state].contains(&filter.state)
+        && is(&filter.queue, &job.queue)
+        && is(&filter.kind, &job.kind)
+        && is(&filter.error_group, error)
+        && error.to_uppercase().contains(&filter.error)
+        && (filter.until == 0 || (event.state().is_end() && (filter.since..filter.until).contains(&event.at)))
+}
+
+async fn a_long_period_is_listed_like_a_short_one(engine: Engine) {
+    let (rig, now) = (Rig::new(engine).await, jetjobs_core::time::now());
+    let jobs = Vec::from_iter((0..20_100).map(|n| Job { created_at: now + n, ..job() }));
+    rig.store(
+        jobs.iter().map(|job| Event { at: job.created_at, ..Event::new(job.clone(), State::Cancelled) }),
+    )
+    .await;
+    for end in [50, 20_050] {
+        let filter = Filter { since: now, until: now + end as i64, ..Filter::default() };
+        let page =
+            rig.pipeline.list(List { filter: Some(filter), limit: 2, ..List::default() }).await.unwrap();
+        assert!(page.records.iter().flat_map(|record| &record.job).eq(jobs[..end].iter().rev().take(2)));
+    }
+}
+
+async fn large_jobs_come_in_pages_that_fit(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let large = |size| Job { payload: Some(Body::raw(vec![1; size], "")), ..job() };
+    let jobs = Vec::from_iter([120 << 10; 20].into_iter().chain([1000 << 10]).map(large));
+    rig.store(jobs.iter().map(queued)).await;
+    assert!(rig.listed(&Filter::default(), 1000).await.into_iter().eq(jobs.iter().rev().map(Job::uuid)));
+}
+
+async fn dead_jobs_are_grouped_by_error(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let timeouts =
+        (1..=3).map(|n| Event { at: n, ..dead(&job(), &format!("user {} took {n}s", Uuid::now_v7())) });
+    let others = [Event { at: 9, ..dead(&job_in("mail", "send"), "") }, retrying(&job(), "not dead")];
+    rig.store(timeouts.chain(others)).await;
+    let groups = rig.pipeline.error_groups(Filter::default()).await.unwrap();
+    let seen = groups
+        .iter()
+        .map(|group| (&*group.pattern, &*group.queue, group.jobs, group.first_at, group.last_at));
+    assert_eq!(
+        Vec::from_iter(seen),
+        [("user # took #s", "default", 3, 1, 3), ("(no error)", "mail", 1, 9, 9)]
+    );
+    for group in groups {
+        let filter = Filter { error_group: group.pattern, ..Filter::default() };
+        assert_eq!(rig.pipeline.count(filter).await.unwrap(), group.jobs);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_query_is_refused_by_its_field() {
+    let (rig, any) = (Rig::new(Engine::Sqlite).await, Filter::default);
+    let list = |filter, cursor: &str| {
+        rig.pipeline.list(List { filter: Some(filter), limit: 1, cursor: cursor.into() })
+    };
+    let refusals = [
+        ("cursor", list(any(), "1' OR 1").await.err()),
+        ("state", list(Filter { state: 99, ..any() }, "").await.err()),
+        ("queue", list(Filter { queue: "a b".into(), ..any() }, "").await.err()),
+        ("error", list(Filter { error: "x".repeat(5000), ..any() }, "").await.err()),
+        ("state", rig.pipeline.purge(Filter { state: State::Queued.into(), ..any() }, 1).await.err()),
+    ];
+    for (expected, error) in refusals {
+        assert!(matches!(&error, Some(Error::Invalid { field, .. }) if field == expected), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_job_in_another_collectors_hands_is_never_not_found() {
+    let (mut rig, job) = (Rig::new(Engine::Sqlite).await, job());
+    rig.stop_collectors().await;
+    rig.send([queued(&job)]).await;
+    let (broker, mut held) = (rig.pipeline.broker().clone(), Vec::new());
+    let mut puller = Puller::new(&broker, &rig.pipeline.names().results, names::COLLECTOR);
+    puller
+        .pull(Pull { messages: 1, bytes: 0, wait: PATIENCE }, |delivery| held.push(delivery))
+        .await
+        .unwrap();
+    rig.start_collector();
+
+    let hold = async {
+        loop {
+            let _ = broker.renew(&held[0].receipt, PATIENCE).await;
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
+    };
+    let ask = async {
+        let stats =
+            crate::rig::until("the collector answers", async || rig.pipeline.stats().await.ok()).await;
+        assert!(stats.lag_batches == 1 && stats.lag_seconds > 0.0);
+        rig.pipeline.get(job.uuid()).await
+    };
+    let answer = tokio::select! { answer = ask => answer, never = hold => never };
+    assert!(matches!(answer, Err(Error::Unavailable(_))), "{answer:?}");
+    assert_eq!(rig.state(&job).await, Some(State::Queued));
+    assert_eq!(rig.state(&self::job()).await, None);
+}

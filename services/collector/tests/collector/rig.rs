@@ -1,0 +1,147 @@
+//! A broker, a database and any number of collectors.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures_util::future::try_join_all;
+use jetjobs_broker::Server;
+use jetjobs_core::{
+    Error, Pipeline,
+    wire::{Event, Filter, Job, List, Record, State, Stats},
+};
+use jetjobs_runtime::Config;
+use tokio::time::{Instant, sleep};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use uuid::Uuid;
+
+use crate::database::{Database, Engine};
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Rig {
+    collectors: Vec<(CancellationToken, AbortOnDropHandle<anyhow::Result<()>>)>,
+    pub pipeline: Pipeline,
+    pub config: Config,
+    pub database: Database,
+    pub server: Server,
+}
+
+impl Rig {
+    pub async fn new(engine: Engine) -> Self {
+        Self::with(engine, "").await
+    }
+
+    /// With one collector that is answering.
+    pub async fn with(engine: Engine, toml: &str) -> Self {
+        let mut rig = Self::without_collector(engine, toml).await;
+        rig.start_collector();
+        rig.settled().await;
+        rig
+    }
+
+    pub async fn without_collector(engine: Engine, toml: &str) -> Self {
+        let (server, database) = tokio::join!(Server::start(), Database::new(engine));
+        let (server, mut config) = (server.unwrap(), Config::from_toml(toml).unwrap());
+        config.nats.url = server.url();
+        config.store.url = database.url.as_str().into();
+        let pipeline = Pipeline::connect(&config.nats, "test", Some(config.plan())).await.unwrap();
+        Self { collectors: Vec::new(), pipeline, config, database, server }
+    }
+
+    pub fn start_collector(&mut self) {
+        let shutdown = CancellationToken::new();
+        let task = tokio::spawn(jetjobs_collector::run(self.config.clone(), shutdown.clone()));
+        self.collectors.push((shutdown, AbortOnDropHandle::new(task)));
+    }
+
+    /// Also checks that none has failed.
+    pub async fn stop_collectors(&mut self) {
+        self.collectors.iter().for_each(|(shutdown, _)| shutdown.cancel());
+        for (_, task) in self.collectors.drain(..) {
+            task.await.unwrap().unwrap();
+        }
+    }
+
+    pub async fn send(&self, events: impl IntoIterator<Item = Event>) {
+        try_join_all(events.into_iter().map(|event| self.pipeline.record(&event))).await.unwrap();
+    }
+
+    /// Sends `events`, and waits until they are stored.
+    pub async fn store(&self, events: impl IntoIterator<Item = Event>) -> Stats {
+        self.send(events).await;
+        self.settled().await
+    }
+
+    pub async fn settled(&self) -> Stats {
+        until("job-results is empty", async || {
+            self.pipeline.stats().await.ok().filter(|stats| stats.lag_batches == 0)
+        })
+        .await
+    }
+
+    /// The job with all that has been sent, if it is kept.
+    pub async fn get(&self, job: &Job) -> Option<Record> {
+        until("a job is looked up", async || match self.pipeline.get_caught_up(job.uuid()).await {
+            Ok(record) => Some(Some(record)),
+            Err(Error::NotFound(_)) => Some(None),
+            Err(_) => None,
+        })
+        .await
+    }
+
+    pub async fn state(&self, job: &Job) -> Option<State> {
+        self.get(job).await.map(|record| record.state())
+    }
+
+    /// The ids on all pages of a list.
+    pub async fn listed(&self, filter: &Filter, limit: u32) -> Vec<Uuid> {
+        let (mut ids, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let page =
+                self.pipeline.list(List { filter: Some(filter.clone()), limit, cursor }).await.unwrap();
+            assert!(page.records.len() <= limit as usize);
+            ids.extend(page.records.iter().flat_map(|record| &record.job).map(Job::uuid));
+            cursor = page.next;
+            if cursor.is_empty() {
+                return ids;
+            }
+        }
+    }
+
+    /// Waits until `job-dlq` holds exactly these jobs, and nothing is left to do.
+    pub async fn expect_letters(&self, jobs: impl IntoIterator<Item = &Job>) {
+        let names = self.pipeline.names();
+        let subject = |job: &Job| names.dead_letter(&job.queue, &job.uuid().to_string());
+        let expected: BTreeSet<_> = jobs.into_iter().map(subject).collect();
+        until("job-dlq matches", async || {
+            let is_done = self.database.rows("chores").await == 0;
+            let letters = self.pipeline.broker().subjects(&names.dlq, ">").await.ok()?;
+            (is_done && letters.keys().eq(&expected)).then_some(())
+        })
+        .await;
+    }
+
+    /// Makes a stream refuse what takes it over `bytes`, as a full disk would. No limit is -1.
+    pub async fn set_max_bytes(&self, stream: &str, bytes: i64) {
+        let broker = self.pipeline.broker();
+        let mut config = broker.stream_info(stream).await.unwrap().config;
+        config.insert("max_bytes".into(), bytes.into());
+        broker.api::<serde_json::Value>(&format!("STREAM.UPDATE.{stream}"), &config.into()).await.unwrap();
+    }
+}
+
+pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// The jobs kept in `state`, and how many have ever ended in it.
+pub fn counted(stats: &Stats, state: State) -> (u64, u64) {
+    let counts = stats.counts.iter().filter(|count| count.state() == state);
+    counts.fold((0, 0), |(jobs, total), count| (jobs + count.jobs, total + count.total))
+}
