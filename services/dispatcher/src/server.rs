@@ -108,7 +108,7 @@ async fn refuse(mut stream: TcpStream) {
         body.len(),
     );
     // Clients take an answer that comes before their request for a broken connection.
-    let _ = timeout(LINGER_IN_SILENCE, stream.readable()).await;
+    let _ = timeout(LINGER_IN_SILENCE, stream.peek(&mut [0])).await;
     if stream.write_all(response.as_bytes()).await.is_ok() {
         linger(stream).await;
     }

@@ -6,13 +6,12 @@
 use std::{fmt::Write, sync::Arc, time::Duration};
 
 use axum::{
-    body::{Body, Bytes},
+    body::to_bytes,
     extract::{Request, State},
     http::header,
     middleware::Next,
     response::Response,
 };
-use futures_util::{StreamExt, stream};
 use jetjobs_core::{Pipeline, broker::StreamState, time};
 
 use super::{
@@ -30,10 +29,14 @@ pub(super) async fn append(State(api): State<Arc<Api>>, request: Request, next: 
     let (Ok(pipeline), true) = (api.pipeline(), is_scrape && response.status().is_success()) else {
         return response;
     };
-    let gauges = Bytes::from(api.gauges.get(measure(pipeline)).await);
     let (mut head, own) = response.into_parts();
     head.headers.remove(header::CONTENT_LENGTH);
-    Response::from_parts(head, Body::from_stream(own.into_data_stream().chain(stream::iter([Ok(gauges)]))))
+    let own = to_bytes(own, usize::MAX).await.unwrap_or_default();
+    let own = String::from_utf8_lossy(&own);
+    // A collector in the same process reports its lag too, and a page may name a metric only once.
+    let own = own.split_inclusive('\n').filter(|line| !line.contains("jetjobs_collector_lag_"));
+    let gauges = api.gauges.get(measure(pipeline)).await;
+    Response::from_parts(head, (own.collect::<String>() + &gauges).into())
 }
 
 async fn measure(pipeline: &Pipeline) -> String {

@@ -1,0 +1,97 @@
+//! Dead-letter triage.
+
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::stack::{Stack, send};
+
+/// More timeouts than one batch holds, and five refusals.
+async fn with_dead_letters(timeouts: usize) -> Stack {
+    let stack = Stack::whole("").await;
+    let errors =
+        (0..timeouts).map(|n| format!("timeout after {n} ms")).chain(["Refused"; 5].map(String::from));
+    let jobs: String =
+        errors.map(|error| format!("{}\n", json!({"kind": "fail", "payload": error}))).collect();
+    stack.post("/v1/jobs/bulk", jobs).await.lines();
+    stack.until("/v1/stats", "/counts/dead", json!(timeouts + 5)).await;
+    stack
+}
+
+fn outcome(matched: u64, done: u64, dry_run: bool) -> Value {
+    json!({"matched": matched, "done": done, "dry_run": dry_run})
+}
+
+#[tokio::test]
+async fn dead_jobs_are_grouped_and_exported_by_filter() {
+    let stack = with_dead_letters(520).await;
+    let groups = stack.get("/v1/dlq/groups").await.ok(200)["groups"].take();
+    assert_eq!(
+        (&groups[0]["count"], &groups[1]["count"], &groups[2]),
+        (&json!(520), &json!(5), &json!(null))
+    );
+    let by_group =
+        stack.request(Method::GET, "/v1/dlq/export").query(&[("error_group", &groups[0]["pattern"])]);
+    assert_eq!(send(by_group).await.lines().len(), 520);
+    assert_eq!(stack.get("/v1/dlq/export?error=refused").await.lines().len(), 5);
+    assert!(stack.get("/v1/dlq/export?until=1970-01-01T00:00:00Z").await.lines().is_empty());
+
+    let text = "x".repeat(200_000);
+    let job = format!("{{\"kind\": \"unknown\", \"max_attempts\": 1, \"payload\": [\r\n\"{text}\"\n]}}");
+    assert_eq!(stack.post("/v1/jobs?wait=60s", job).await.ok(200)["state"], "dead");
+    let exported = stack.get("/v1/dlq/export?kind=unknown").await.lines();
+    assert_eq!((exported.len(), &exported[0]["payload"]), (1, &json!([text])));
+}
+
+#[tokio::test]
+async fn a_replay_takes_each_job_once_though_they_all_die_again() {
+    let stack = with_dead_letters(520).await;
+    let dry = stack.post("/v1/dlq/replay", json!({"filter": {"error": "timeout"}, "dry_run": true})).await;
+    assert_eq!(dry.ok(200), outcome(520, 0, true));
+    assert_eq!(
+        stack.post("/v1/dlq/replay", json!({"error": "timeout"})).await.ok(200),
+        outcome(520, 520, false)
+    );
+    stack.until("/v1/stats", "/totals/dead", json!(525 + 520)).await;
+    for job in stack.get("/v1/dlq/export").await.lines() {
+        assert_eq!(job["replays"], u8::from(job["error"] != "Refused"), "{job}");
+    }
+}
+
+#[tokio::test]
+async fn a_rate_spreads_the_work_out() {
+    let stack = with_dead_letters(0).await;
+    for (action, deaths) in [("replay", 10), ("purge", 10)] {
+        let started = Instant::now();
+        let done = stack.post(&format!("/v1/dlq/{action}"), json!({"filter": {}, "rate": "10/s"})).await;
+        assert_eq!(done.ok(200), outcome(5, 5, false));
+        assert!(started.elapsed() >= Duration::from_millis(400));
+        stack.until("/v1/stats", "/totals/dead", json!(deaths)).await;
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_purged_by_accident() {
+    let stack = with_dead_letters(3).await;
+    let accidents = [
+        ("", "body"),
+        ("[]", "body"),
+        ("{}", "filter"),
+        (r#"{"filter": null, "queue": null}"#, "filter"),
+        (r#"{"filter": {"queue": ""}}"#, "queue"),
+        (r#"{"error": ""}"#, "error"),
+        (r#"{"filter": {"knd": "fail"}}"#, "filter.knd"),
+        (r#"{"filter": {}, "kind": "other"}"#, "filter"),
+        (r#"{"filter": {}, "dryrun": true}"#, "dryrun"),
+        (r#"{"filter": {}} {"dry_run": true}"#, "body"),
+    ];
+    for (body, field) in accidents {
+        stack.post("/v1/dlq/purge", body).await.problem(400, Some(field));
+    }
+    stack.post("/v1/dlq/purge?dry_run=true", r#"{"filter": {}}"#).await.problem(400, Some("dry_run"));
+    assert_eq!(stack.post("/v1/dlq/purge", json!({"dry_run": true})).await.ok(200), outcome(8, 0, true));
+    assert_eq!(stack.post("/v1/dlq/purge", json!({"error": "timeout"})).await.ok(200), outcome(3, 3, false));
+    assert_eq!(stack.post("/v1/dlq/purge", json!({"filter": {}})).await.ok(200), outcome(5, 5, false));
+    assert_eq!(stack.get("/v1/stats").await.ok(200)["counts"]["dead"], 0);
+}
