@@ -32,7 +32,7 @@ impl Handlers {
         handlers.add("sha256", builtin::sha256);
         handlers.add("sleep", builtin::sleep);
 
-        let guardian = Arc::new(Guardian::default());
+        let guardian = Arc::new(Guardian::new());
         for (kind, handler) in configured {
             match handler {
                 Handler::Command(program) => {

@@ -32,6 +32,7 @@ impl Group {
         guardian: &Arc<Guardian>,
     ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         guardian.prepare()?;
+        command.envs([guardian.mark()]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut leader = command.process_group(0).spawn()?;
         let (Some(id), Some(stdin), Some(stdout), Some(stderr)) =

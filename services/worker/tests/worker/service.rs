@@ -19,15 +19,30 @@ async fn submit(service: &Service, payload: Value, timeout: u64) -> Uuid {
 
 #[tokio::test]
 async fn nothing_outlives_a_killed_worker() {
-    for (form, script) in [("command", STUBBORN), ("resident", SCRIPT)] {
+    // With no environment, it can be found only by its group.
+    let unmarked = "cat; exec env -i sh -c 'sleep 600 & echo $$ $! > new; mv new pids; wait'";
+    for (form, script) in [("command", STUBBORN), ("resident", SCRIPT), ("command", unmarked)] {
         let scratch = Scratch::new();
         let service = Service::start(&scratch, &scratch.handler(form, script), &[]).await;
         submit(&service, json!("hang"), 600).await;
         let pids = scratch.pids().await;
-        // The worker reads no output before it has told its guardian of the process.
-        service.logs(if form == "command" { "noise" } else { "only a print" }).await;
         service.signal(Signal::SIGKILL);
         all_end(&pids).await;
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_daemon_holds_up_no_job_and_ends_with_the_worker() {
+    let script = "setsid sh -c 'echo $$ > new; mv new pids; : > left; exec sleep 600' &
+        until [ -e left ]; do sleep 0.05; done; exit 3";
+    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
+        let scratch = Scratch::new();
+        let service = Service::start(&scratch, &scratch.handler("command", script), &[]).await;
+        submit(&service, Value::Null, 600).await;
+        service.logs("exit status 3").await;
+        service.signal(signal);
+        all_end(&scratch.pids().await).await;
     }
 }
 
@@ -54,7 +69,6 @@ async fn a_second_signal_does_not_wait_for_jobs() {
     let mut service = Service::start(&scratch, &config, &[]).await;
     submit(&service, Value::Null, 600).await;
     let pids = scratch.pids().await;
-    service.logs("noise").await;
     service.signal(Signal::SIGTERM);
     service.logs("shutting down").await;
     service.signal(Signal::SIGINT);
