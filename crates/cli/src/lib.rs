@@ -1,4 +1,130 @@
 //! The jetjobs command line.
 
-pub mod files;
-pub mod heal;
+mod api;
+mod exit;
+mod files;
+mod heal;
+mod local;
+mod manage;
+mod parse;
+mod submit;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::api::Target;
+
+const EPILOGUE: &str = "\
+Start with `jetjobs demo`.
+Exit status: 0 is fine; 1 means that a job, row or check failed; 2 that the call was wrong.";
+
+/// The commands that have no use for a dispatcher's address.
+const WITHOUT_DISPATCHER: [&str; 8] =
+    ["demo", "dev", "doctor", "rescue", "guard", "rewind", "broker", "completions"];
+
+/// A job pipeline on NATS JetStream in which no job is lost, stuck or silently run twice.
+#[derive(clap::Parser)]
+#[command(name = "jetjobs", version, after_help = EPILOGUE)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON, for programs
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run a whole pipeline in a scratch folder, show what becomes of some jobs, and exit
+    Demo(local::demo::Args),
+    /// Run a whole pipeline on this machine until it is stopped
+    Dev(local::dev::Args),
+    /// Submit one job, or a file of them
+    Submit(submit::Args),
+    /// Look at, cancel and replay jobs
+    #[command(subcommand)]
+    Job(manage::job::Command),
+    /// Show jobs by state, queues, workers and the collector's lag
+    Status,
+    /// Look into dead letters, and replay, purge or export them
+    #[command(subcommand)]
+    Dlq(manage::dlq::Command),
+    /// List, pause and limit queues
+    #[command(subcommand)]
+    Queue(manage::queue::Command),
+    /// Submit jobs on a cron schedule
+    #[command(subcommand)]
+    Schedule(manage::schedule::Command),
+    #[command(flatten)]
+    Heal(heal::Command),
+    /// Fetch or find the nats-server that `demo` and `dev` run
+    #[command(subcommand)]
+    Broker(local::broker::Command),
+    /// Print a script that completes this program's arguments
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let cli = Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
+    let ran = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let ran = runtime.block_on(cli.run());
+        // A thread that is still blocked must not hold up the exit.
+        runtime.shutdown_background();
+        ran
+    });
+    ran.unwrap_or_else(|error| exit::report(&error))
+}
+
+fn definition() -> clap::Command {
+    let mut definition = Cli::command();
+    definition.build();
+    definition.mut_subcommands(|command| {
+        if !WITHOUT_DISPATCHER.contains(&command.get_name()) {
+            return command;
+        }
+        command.mut_args(
+            |arg| if Target::OPTIONS.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg },
+        )
+    })
+}
+
+impl Cli {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { command, json, target } = self;
+        match command {
+            Command::Demo(args) => args.run(json).await,
+            Command::Dev(args) => args.run(json).await,
+            Command::Submit(args) => args.run(&target.api()?, json).await,
+            Command::Job(command) => command.run(&target.api()?, json).await,
+            Command::Status => manage::status::run(&target.api()?, json).await,
+            Command::Dlq(command) => command.run(&target.api()?, json).await,
+            Command::Queue(command) => command.run(&target.api()?, json).await,
+            Command::Schedule(command) => command.run(&target.api()?, json).await,
+            Command::Heal(command) => command.run().await,
+            Command::Broker(command) => command.run(json).await,
+            Command::Completions { shell } => {
+                // Straight to a closed pipe, the generator would panic.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut definition(), "jetjobs", &mut script);
+                terminal::write(String::from_utf8(script)?.trim_end())?;
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_arguments_are_consistent() {
+        super::definition().debug_assert();
+    }
+}

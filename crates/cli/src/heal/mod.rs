@@ -8,12 +8,16 @@ mod guard;
 mod moves;
 mod rescue;
 mod rewind;
-mod terminal;
 
 use std::process::ExitCode;
 
 pub use connection::Connection;
 use jetjobs_doctor::Error;
+
+use crate::{
+    exit::{Misuse, exit_code},
+    terminal,
+};
 
 /// Diagnosis and repair of any JetStream consumer.
 #[derive(Debug, clap::Subcommand)]
@@ -40,11 +44,6 @@ impl Command {
     }
 }
 
-/// The call was wrong, as opposed to something having failed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Misuse(String);
-
 fn conclude(result: anyhow::Result<ExitCode>) -> anyhow::Result<ExitCode> {
     result.or_else(|error| {
         terminal::say(format!("error: {error:#}"));
@@ -52,10 +51,6 @@ fn conclude(result: anyhow::Result<ExitCode>) -> anyhow::Result<ExitCode> {
             || matches!(error.downcast_ref(), Some(Error::InvalidName(_) | Error::NotFound(_)));
         Ok(ExitCode::from(if misuse { 2 } else { 1 }))
     })
-}
-
-fn exit_code(fine: bool) -> ExitCode {
-    if fine { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// Watching is for minutes. The limit keeps a slip such as `10h` for `10s` from hanging a check.

@@ -1,13 +1,20 @@
 //! Output. Names, subjects and bodies come from strangers, so everything shown goes through [`printable`].
 
+mod download;
+mod progress;
+mod tone;
+
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
+pub use download::download;
 use jiff::Timestamp;
+pub use progress::{above, progress, spinner};
+pub use tone::Tone;
 
-use super::Misuse;
+use crate::exit::Misuse;
 
 const PREVIEW_CHARS: usize = 60;
 
@@ -17,7 +24,13 @@ fn is_hazard(c: char) -> bool {
 }
 
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if is_hazard(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    replace_hazards(text, |c| c.escape_default().to_string())
+}
+
+fn replace_hazards(text: &str, replacement: impl Fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_hazard(c) { safe += &replacement(c) } else { safe.push(c) });
+    safe
 }
 
 /// One line for the user, on standard error.
@@ -31,18 +44,40 @@ pub fn line(line: impl AsRef<str>) -> io::Result<()> {
     write(&printable(line.as_ref()))
 }
 
-fn write(text: &str) -> io::Result<()> {
+/// Text that has been made safe already.
+pub fn write(text: &str) -> io::Result<()> {
     match writeln!(io::stdout(), "{text}") {
-        // A reader such as `head` has seen enough, which is no reason to abandon a rescue.
+        // A reader such as `head` has seen enough, which is no reason to abandon a rescue or an upload.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
 }
 
-/// JSON on one line. The format lets some hazards through unescaped; escaping them changes no value.
+/// JSON on one line of standard output.
 pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
-    let escape = |c: char| if is_hazard(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-    write(&serde_json::to_string(value)?.chars().map(escape).collect::<String>())
+    write(&json_text(value)?)
+}
+
+/// The format lets some hazards through unescaped; escaping them changes no value. Nor does joining
+/// the lines of a payload, which can only break between tokens.
+pub fn json_text(value: &impl serde::Serialize) -> io::Result<String> {
+    Ok(replace_hazards(&serde_json::to_string(value)?, |c| match c {
+        '\n' | '\r' | '\t' => " ".to_owned(),
+        _ => format!("\\u{:04x}", u32::from(c)),
+    }))
+}
+
+/// Names and their values, aligned. A value may have several lines.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> io::Result<()> {
+    let fields: Vec<_> = fields.into_iter().collect();
+    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    for (mut name, value) in fields {
+        for text in value.lines() {
+            write(&format!("{}  {}", Tone::Faint.paint(&format!("{name:width$}")), printable(text)))?;
+            name = "";
+        }
+    }
+    Ok(())
 }
 
 pub fn table<const N: usize>(
@@ -66,7 +101,11 @@ pub fn preview(text: &str) -> String {
 }
 
 pub fn age(then: Timestamp) -> String {
-    match Timestamp::now().duration_since(then).as_secs().max(0) {
+    roughly(Timestamp::now().duration_since(then).as_secs())
+}
+
+pub fn roughly(seconds: i64) -> String {
+    match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
@@ -106,5 +145,11 @@ mod tests {
     #[test]
     fn nothing_shown_can_drive_a_terminal() {
         assert_eq!(printable("\x1b[2J\r\n\u{9b}\u{202e}é"), r"\u{1b}[2J\r\n\u{9b}\u{202e}é");
+    }
+
+    #[test]
+    fn json_keeps_its_value_on_one_line() {
+        let payload = serde_json::value::RawValue::from_string("[1.10,\r\n\t\"\u{9b}\\n\"]".into()).unwrap();
+        assert_eq!(json_text(&payload).unwrap(), r#"[1.10,   "\u009b\n"]"#);
     }
 }

@@ -1,0 +1,78 @@
+use std::error::Error as _;
+
+use jetjobs_dispatcher::api::types::Problem;
+use reqwest::{Response, StatusCode, Url};
+
+/// Why a request has no useful answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing was sent.
+    #[error(
+        "cannot reach the dispatcher at {origin}: {cause}\n\
+         Start a pipeline with `jetjobs dev`, or name a running one with --url or JETJOBS_URL."
+    )]
+    Unreachable { origin: String, cause: String },
+    /// The request may have been carried out.
+    #[error("lost the connection to the dispatcher: {0}")]
+    Lost(String),
+    #[error("{detail}{}", advice(*status))]
+    Refused { status: StatusCode, detail: String },
+    /// From a proxy, or from some other server altogether.
+    #[error("{origin} answered {status}, and not as a jetjobs dispatcher of this version would")]
+    Foreign { origin: String, status: StatusCode },
+}
+
+impl Error {
+    pub(super) fn transport(error: reqwest::Error, url: &Url) -> Self {
+        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let cause = root.map_or_else(|| "no answer".to_owned(), ToString::to_string);
+        if error.is_connect() { Self::Unreachable { origin: origin(url), cause } } else { Self::Lost(cause) }
+    }
+
+    pub(super) fn foreign(status: StatusCode, url: &Url) -> Self {
+        Self::Foreign { origin: origin(url), status }
+    }
+
+    pub(super) async fn refusal(response: Response, url: &Url) -> Self {
+        let status = response.status();
+        match response.json().await {
+            Ok(Problem { detail, .. }) => Self::Refused { status, detail },
+            Err(_) => Self::foreign(status, url),
+        }
+    }
+
+    pub fn is_misuse(&self) -> bool {
+        matches!(self, Self::Refused { status, .. } if matches!(status.as_u16(), 400 | 401 | 403 | 413 | 415 | 422))
+    }
+
+    /// Whether asking again later may help.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } | Self::Lost(_) => true,
+            Self::Refused { status, .. } | Self::Foreign { status, .. } => {
+                status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS
+            }
+        }
+    }
+
+    /// Whether the request may have been carried out all the same.
+    pub fn leaves_doubt(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } => false,
+            Self::Lost(_) => true,
+            Self::Refused { status, .. } | Self::Foreign { status, .. } => status.is_server_error(),
+        }
+    }
+}
+
+/// Without the path or a password.
+fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
+fn advice(status: StatusCode) -> &'static str {
+    match status {
+        StatusCode::UNAUTHORIZED => "\nGive a token in JETJOBS_TOKEN, or with --token-file.",
+        _ => "",
+    }
+}

@@ -1,0 +1,168 @@
+//! The dispatcher's HTTP API, as the commands use it.
+
+mod error;
+mod target;
+
+use std::time::{Duration, Instant};
+
+pub use error::Error;
+use jetjobs_core::info::JobInfo;
+use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, Queues, Stats};
+use reqwest::{
+    Client, Method, RequestBuilder, Response, Url,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
+    redirect::Policy,
+};
+use serde::de::DeserializeOwned;
+pub use target::Target;
+use uuid::Uuid;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For one request, with the largest body.
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// How long waiting for a job goes on while it cannot be looked up.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// A dispatcher. Clones share their connections.
+#[derive(Clone)]
+pub struct Api {
+    http: Client,
+    base: Url,
+}
+
+impl Api {
+    pub fn new(base: Url, authorization: Option<HeaderValue>) -> anyhow::Result<Self> {
+        let mut http = Client::builder()
+            .user_agent(concat!("jetjobs/", env!("CARGO_PKG_VERSION")))
+            .default_headers(authorization.map(|value| (AUTHORIZATION, value)).into_iter().collect())
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            // Shorter than the dispatcher's patience, or a request could meet a connection that is closing.
+            .pool_idle_timeout(Duration::from_secs(2));
+        if base.scheme() == "http" {
+            // Loading the system's roots would be most of a command's time.
+            http = http.tls_certs_only([]);
+        }
+        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            http = http.no_proxy();
+        }
+        Ok(Self { http: http.build()?, base })
+    }
+
+    /// Begins a request to `path`, which must need no escaping.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.lengthy(method, path).timeout(TIMEOUT)
+    }
+
+    /// Begins a request that may take any time.
+    pub fn lengthy(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}{path}", self.base.path().trim_end_matches('/')));
+        self.http.request(method, url)
+    }
+
+    /// Sends a request, and gives its answer if that is a 2xx.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| Error::transport(error, &self.base))?;
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(Error::refusal(response, &self.base).await)
+        }
+    }
+
+    /// Sends a request, and reads its answer as JSON.
+    pub async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let response = self.send(request).await?;
+        let status = response.status();
+        let json = response.bytes().await.map_err(|error| Error::transport(error, &self.base))?;
+        serde_json::from_slice(&json).map_err(|_| Error::foreign(status, &self.base))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.ask(self.request(Method::GET, path)).await
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        self.send(self.request(Method::GET, "/readyz")).await.is_ok()
+    }
+
+    pub async fn stats(&self) -> Result<Stats> {
+        self.get("/v1/stats").await
+    }
+
+    pub async fn queues(&self) -> Result<Queues> {
+        self.get("/v1/queues").await
+    }
+
+    pub async fn job(&self, id: Uuid) -> Result<JobInfo> {
+        self.get(&format!("/v1/jobs/{id}")).await
+    }
+
+    /// Has a job `cancel` or `replay`.
+    pub async fn act(&self, id: Uuid, action: &str) -> Result<JobInfo> {
+        self.ask(self.request(Method::POST, &format!("/v1/jobs/{id}/{action}"))).await
+    }
+
+    /// A job's `payload` or `result`.
+    pub async fn body(&self, id: Uuid, which: &str) -> Result<Response> {
+        self.send(self.lengthy(Method::GET, &format!("/v1/jobs/{id}/{which}"))).await
+    }
+
+    pub async fn submit(&self, job: String) -> Result<Accepted> {
+        self.ask(self.upload("/v1/jobs", "application/json").body(job)).await
+    }
+
+    pub async fn submit_raw(
+        &self,
+        options: &[(&str, String)],
+        media_type: &str,
+        payload: Vec<u8>,
+    ) -> Result<Accepted> {
+        self.ask(self.upload("/v1/jobs/raw", media_type).query(options).body(payload)).await
+    }
+
+    /// The answers that arrived for these lines, and the error that kept any others away.
+    pub async fn bulk(&self, lines: String) -> (Vec<BulkAnswer>, Option<Error>) {
+        let mut response =
+            match self.send(self.upload("/v1/jobs/bulk", "application/x-ndjson").body(lines)).await {
+                Ok(response) => response,
+                Err(error) => return (Vec::new(), Some(error)),
+            };
+        let mut text = Vec::new();
+        let broken = loop {
+            match response.chunk().await {
+                Ok(Some(chunk)) => text.extend(chunk),
+                ended => break ended.err().map(|error| Error::transport(error, &self.base)),
+            }
+        };
+        let answers = serde_json::Deserializer::from_slice(&text).into_iter();
+        (answers.map_while(|answer| answer.ok()).collect(), broken)
+    }
+
+    /// The job once it has ended, or once `is_enough` says so. It rides out a short outage.
+    pub async fn wait(&self, id: Uuid, is_enough: impl Fn(&JobInfo) -> bool) -> Result<JobInfo> {
+        let (mut patience, mut failing_since) = ("1s", None);
+        loop {
+            let request = self.request(Method::GET, &format!("/v1/jobs/{id}")).query(&[("wait", patience)]);
+            let asked = Instant::now();
+            match self.ask::<JobInfo>(request).await {
+                Ok(job) if job.state.is_end() || is_enough(&job) => return Ok(job),
+                Ok(_) => (patience, failing_since) = ("10s", None),
+                Err(error) if !error.is_passing() => return Err(error),
+                Err(error) if failing_since.get_or_insert(asked).elapsed() > OUTAGE_PATIENCE => {
+                    return Err(error);
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep_until((asked + RETRY_PAUSE).into()).await;
+        }
+    }
+
+    fn upload(&self, path: &str, media_type: &str) -> RequestBuilder {
+        self.request(Method::POST, path).header(CONTENT_TYPE, media_type)
+    }
+}

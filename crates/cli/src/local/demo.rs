@@ -1,0 +1,110 @@
+//! `jetjobs demo`.
+
+use std::{net::Ipv4Addr, path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::Context;
+use jetjobs_core::settings::Period;
+use jetjobs_runtime::{
+    Config,
+    config::{StoreSync, WeightedQueue},
+};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    stack::{Stack, store_in},
+    start_telemetry, tour,
+};
+use crate::{
+    exit::exit_code,
+    files,
+    submit::{Fields, JobOptions, Listing, Source, Start, upload},
+    terminal::say,
+};
+
+const WORKERS: usize = 3;
+/// With the usual waits, a job that always fails would hold the demo up for half a minute.
+const BACKOFF: Period = Period(Duration::from_millis(200));
+/// A job that is due later than this is shown as it stands.
+const HORIZON: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file of jobs: JSON Lines, a JSON array or CSV; - is standard input [default: sample jobs]
+    file: Option<PathBuf>,
+    /// Handlers and queues, in TOML. Its addresses, tokens and store are not used
+    #[arg(short, long, value_name = "FILE", requires = "file")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    options: JobOptions,
+    #[command(flatten)]
+    start: Start,
+    #[command(flatten, next_help_heading = "File options")]
+    reading: files::Options,
+}
+
+impl Args {
+    pub async fn run(mut self, json: bool) -> anyhow::Result<ExitCode> {
+        // The tour is the same everywhere, whatever the environment holds for a real pipeline.
+        let mut config =
+            if self.file.is_some() { Config::load(self.config.as_deref())? } else { Config::default() };
+        if config.queues.values().all(|queue| queue.backoff.is_none()) {
+            self.options.backoff.get_or_insert(vec![BACKOFF]);
+        }
+        let fields = Fields::new(&self.options, self.start);
+        let source = self.file.map(|file| Source::open(&file, &self.reading, fields, 0)).transpose()?;
+
+        let stop = jetjobs_runtime::shutdown_on_signal();
+        let scratch = TempDir::with_prefix("jetjobs-demo-").context("cannot make a scratch folder")?;
+        (config.http, config.auth) = Default::default();
+        (config.store.url, config.store.sync) = (store_in(scratch.path()), StoreSync::Normal);
+        config.worker.shutdown_grace = Period::default();
+        config.queues.values_mut().for_each(|queue| queue.paused = None);
+        let telemetry = start_telemetry(&config, "error")?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+
+        let starting = stop.run_until_cancelled(Stack::start(config, listener, 0, scratch.path()));
+        let Some(mut stack) = starting.await.transpose()? else { return Ok(exit_code(source.is_none())) };
+        (0..WORKERS).for_each(|_| stack.add_worker(|_| {}));
+        let shown = match source {
+            Some(source) => work_through(&mut stack, source, json, &stop).await,
+            None => {
+                stop.run_until_cancelled(tour::give(&mut stack, json)).await.unwrap_or(Ok(())).map(|()| true)
+            }
+        };
+        let stopped = stack.stop().await;
+        telemetry.finish();
+        scratch.close().context("cannot remove the scratch folder")?;
+        if stop.is_cancelled() {
+            say("Stopped, and nothing is left behind.");
+        }
+        Ok(exit_code(shown.and_then(|fine| stopped.map(|()| fine))?))
+    }
+}
+
+async fn work_through(
+    stack: &mut Stack,
+    source: Source,
+    json: bool,
+    stop: &CancellationToken,
+) -> anyhow::Result<bool> {
+    stop.run_until_cancelled(stack.ready()).await.transpose()?;
+    let api = stack.api.clone();
+    let mut listing = Listing::new(json, true)?.within(HORIZON);
+    let account = stack.during(upload(&api, source, &mut listing, stop)).await?;
+    account.tell();
+    if stop.is_cancelled() {
+        return Ok(false);
+    }
+
+    // Rows may name any queue, and each needs a worker.
+    let served = &stack.config().worker.queues;
+    let queues = api.queues().await?.queues.into_iter().map(|queue| queue.name);
+    let unserved = queues.filter(|name| served.iter().all(|queue| queue.name != *name));
+    let unserved: Vec<_> = unserved.map(|name| WeightedQueue { name, weight: 1 }).collect();
+    if !unserved.is_empty() {
+        stack.add_worker(|config| config.worker.queues = unserved);
+    }
+    Ok(stack.during(listing.finish(&api, stop)).await? && account.is_clean())
+}

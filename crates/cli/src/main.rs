@@ -1,0 +1,5 @@
+//! The `jetjobs` binary.
+
+fn main() -> std::process::ExitCode {
+    jetjobs_cli::main()
+}

@@ -1,0 +1,236 @@
+//! `jetjobs dlq`: a pipeline's dead jobs, or with `--nats` the dead letters of `guard` and `rescue`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use jetjobs_core::{info::State, settings::Rate};
+use jetjobs_dispatcher::api::types::{self, ErrorGroup, ErrorGroups, Triage, Triaged};
+use jiff::Timestamp;
+use reqwest::Method;
+use uuid::Uuid;
+
+use super::{
+    filter::Filter,
+    job::{self, Paging},
+};
+use crate::{
+    api::Api,
+    exit::Misuse,
+    heal::{self, Connection},
+    terminal::{self, age, confirm, counted, say},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List dead letters
+    List {
+        #[command(flatten)]
+        paging: Paging,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        origin: Origin,
+    },
+    /// Count dead letters by their error, the largest group first
+    Groups(Filter),
+    /// Show one dead letter
+    Show {
+        /// Its id
+        id: String,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Run dead letters again: those named, or all that match
+    Replay(Replay),
+    /// Remove the dead letters that match, for good
+    Purge(Sweep),
+    /// Write the dead letters that match as JSON Lines, each a whole job
+    Export {
+        /// Write to this file, not to standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        filter: Filter,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Replay {
+    /// The dead letters [default: all that match]
+    #[arg(value_name = "ID", conflicts_with_all = ["filter", "rate"])]
+    ids: Vec<String>,
+    #[command(flatten)]
+    sweep: Sweep,
+    #[command(flatten)]
+    origin: Origin,
+}
+
+#[derive(clap::Args)]
+pub struct Sweep {
+    /// Only count them
+    #[arg(long)]
+    dry_run: bool,
+    /// Go no faster than this, such as 100/s
+    #[arg(long)]
+    rate: Option<Rate>,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+/// Dead letters that come from someone else's consumer.
+#[derive(clap::Args)]
+pub struct Origin {
+    #[command(flatten)]
+    connection: Connection,
+    /// With --nats: only dead letters from this stream
+    #[arg(long, value_name = "NAME")]
+    stream: Option<String>,
+    /// With --nats: only dead letters from this consumer
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+}
+
+impl Command {
+    pub async fn run(self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::List { paging, filter, origin } => {
+                match origin.over_nats(filter != Filter::default() || paging.cursor.is_some())? {
+                    Some(from) => heal::dlq::list(&origin.connection, &from, paging.limit.into(), json).await,
+                    None => job::list(api, Some(State::Dead), filter, paging, json).await,
+                }
+            }
+            Self::Groups(filter) => groups(api, filter, json).await,
+            Self::Show { id, connection } if connection.is_given() => {
+                heal::dlq::show(&connection, &id, json).await
+            }
+            Self::Show { id, .. } => job::get(api, job_id(&id)?, false, json).await,
+            Self::Replay(replay) => replay.run(api, json).await,
+            Self::Purge(sweep) => sweep.run(api, Action::PURGE, true, json).await,
+            Self::Export { output, filter } => {
+                let request = api.lengthy(Method::GET, "/v1/dlq/export").query(&types::Filter::from(filter));
+                terminal::download(api.send(request).await?, output.as_deref()).await?;
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+impl Origin {
+    /// The filter for `--nats`, if that was given. A filter is never ignored: it would match too much.
+    fn over_nats(&self, has_pipeline_options: bool) -> Result<Option<heal::dlq::Filter>, Misuse> {
+        let filter = heal::dlq::Filter { stream: self.stream.clone(), consumer: self.consumer.clone() };
+        match self.connection.is_given() {
+            true if has_pipeline_options => {
+                Err(Misuse("with --nats, narrow it down by --stream and --consumer only".into()))
+            }
+            true => Ok(Some(filter)),
+            false if filter.stream.or(filter.consumer).is_some() => {
+                Err(Misuse("--stream and --consumer need --nats".into()))
+            }
+            false => Ok(None),
+        }
+    }
+}
+
+impl Replay {
+    async fn run(self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
+        let Self { ids, sweep, origin } = self;
+        let is_filtered = sweep.filter != Filter::default();
+        if let Some(filter) = origin.over_nats(is_filtered || sweep.rate.is_some())? {
+            let replay = heal::dlq::Replay { ids, filter, dry_run: sweep.dry_run, yes: sweep.yes, json };
+            return heal::dlq::replay(&origin.connection, &replay).await;
+        }
+        if ids.is_empty() {
+            return sweep.run(api, Action::REPLAY, !is_filtered, json).await;
+        }
+        let mut dead = Vec::new();
+        for id in &ids {
+            let job = api.job(job_id(id)?).await?;
+            anyhow::ensure!(
+                job.state == State::Dead,
+                "job {id} is {}, not dead, so nothing was replayed. `jetjobs job replay` takes any job that has ended",
+                job.state
+            );
+            dead.push(job.id);
+        }
+        match sweep.dry_run {
+            false => return job::act(api, &dead, "replay", json).await,
+            true if json => {
+                terminal::json(&serde_json::json!({"matched": dead.len(), "done": 0, "dry_run": true}))?
+            }
+            true => terminal::line(format!("Would replay {}.", letters(dead.len() as u64)))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+struct Action {
+    verb: &'static str,
+    doing: &'static str,
+    done: &'static str,
+}
+
+impl Action {
+    const REPLAY: Self = Self { verb: "replay", doing: "Replaying", done: "Replayed" };
+    const PURGE: Self = Self { verb: "purge", doing: "Purging", done: "Purged" };
+}
+
+impl Sweep {
+    async fn run(self, api: &Api, action: Action, is_grave: bool, json: bool) -> anyhow::Result<ExitCode> {
+        let Action { verb, doing, done } = action;
+        let mut filter = types::Filter::from(self.filter);
+        let triage = async |filter: &types::Filter, dry_run| {
+            let request = api.lengthy(Method::POST, &format!("/v1/dlq/{verb}"));
+            api.ask::<Triaged>(request.json(&Triage::new(filter.clone(), dry_run, self.rate))).await
+        };
+        if is_grave && !self.yes && !self.dry_run {
+            // Jobs that die while the question is open are not among those agreed to.
+            filter.until = Some(filter.until.unwrap_or(Timestamp::MAX).min(Timestamp::now()));
+            let matched = triage(&filter, true).await?.matched;
+            if matched > 0 && !confirm(&format!("Really {verb} {}?", letters(matched)), false).await? {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        let spinner = terminal::spinner(doing, "dead letters; Ctrl-C stops".to_owned());
+        let triaged = triage(&filter, self.dry_run).await?;
+        spinner.finish_and_clear();
+        match triaged {
+            _ if json => terminal::json(&triaged)?,
+            Triaged { dry_run: true, matched, .. } => {
+                terminal::line(format!("Would {verb} {}.", letters(matched)))?
+            }
+            _ => terminal::line(format!("{done} {}.", letters(triaged.done)))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn groups(api: &Api, filter: Filter, json: bool) -> anyhow::Result<ExitCode> {
+    let request = api.request(Method::GET, "/v1/dlq/groups").query(&types::Filter::from(filter));
+    let answer: ErrorGroups = api.ask(request).await?;
+    let row = |ErrorGroup { count, queue, kind, first_at, last_at, pattern, .. }| {
+        [count.to_string(), queue, kind, age(first_at) + " ago", age(last_at) + " ago", pattern]
+    };
+    if json {
+        terminal::json(&answer)?;
+    } else if answer.groups.is_empty() {
+        say("No dead jobs match.");
+    } else {
+        terminal::table(
+            ["COUNT", "QUEUE", "KIND", "FIRST", "LAST", "PATTERN"],
+            answer.groups.into_iter().map(row),
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn job_id(id: &str) -> Result<Uuid, Misuse> {
+    id.parse()
+        .map_err(|_| Misuse(format!("{id} is not a job's id. Dead letters that have numbers need --nats")))
+}
+
+fn letters(count: u64) -> String {
+    counted(count, "dead letter")
+}

@@ -1,0 +1,40 @@
+use jetjobs_dispatcher::api::types;
+use jiff::Timestamp;
+
+use crate::parse;
+
+/// Which jobs are meant.
+#[derive(Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Filter", about = None, long_about = None)]
+#[group(id = "filter")]
+pub struct Filter {
+    /// Only jobs of this queue
+    #[arg(short, long, value_parser = parse::name)]
+    queue: Option<String>,
+    /// Only jobs of this kind
+    #[arg(long, value_parser = not_blank)]
+    kind: Option<String>,
+    /// Only jobs whose error contains this text, whatever its case
+    #[arg(long, value_name = "TEXT", value_parser = not_blank)]
+    error: Option<String>,
+    /// Only jobs whose error has this pattern, as `dlq groups` prints it
+    #[arg(long, value_name = "PATTERN", value_parser = not_blank)]
+    group: Option<String>,
+    /// Only jobs that ended at this time or later; 2h means two hours ago
+    #[arg(long, value_name = "TIME", value_parser = parse::past)]
+    since: Option<Timestamp>,
+    /// Only jobs that ended before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::past)]
+    until: Option<Timestamp>,
+}
+
+impl From<Filter> for types::Filter {
+    fn from(Filter { queue, kind, error, group, since, until }: Filter) -> Self {
+        Self { queue, kind, error, error_group: group, since, until }
+    }
+}
+
+/// An unset variable in a script must not turn a filter into "everything".
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("must not be empty") } else { Ok(text.to_owned()) }
+}

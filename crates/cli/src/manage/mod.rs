@@ -1,0 +1,11 @@
+//! The commands that look at and steer a running pipeline, through its dispatcher.
+
+mod describe;
+pub mod dlq;
+mod filter;
+pub mod job;
+pub mod queue;
+pub mod schedule;
+pub mod status;
+
+pub use describe::{outcome, took};

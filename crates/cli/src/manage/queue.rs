@@ -1,0 +1,182 @@
+//! `jetjobs queue`.
+
+use std::{io, process::ExitCode};
+
+use jetjobs_core::settings::{Backoff, Period, Rate};
+use jetjobs_dispatcher::api::types::{Queue, QueueChange};
+use reqwest::Method;
+
+use crate::{
+    api::Api,
+    exit::Misuse,
+    parse,
+    terminal::{self, say},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List queues, with their load and settings
+    List,
+    /// Change a queue's settings on every worker. They win over the configuration until cleared
+    Set {
+        #[command(flatten)]
+        queue: Name,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Have workers leave a queue alone. It still takes jobs, and running ones finish
+    Pause(Name),
+    /// Let workers take from a paused queue again
+    Resume(Name),
+    /// Forget an empty queue, such as a misspelt one
+    Remove(Name),
+}
+
+#[derive(clap::Args)]
+pub struct Name {
+    /// The queue
+    #[arg(value_parser = parse::name)]
+    name: String,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = true)]
+pub struct Settings {
+    /// How many jobs may run at once, across all workers
+    #[arg(long, value_name = "N")]
+    concurrency: Option<u32>,
+    /// How fast jobs may start, across all workers, such as 50/s
+    #[arg(long)]
+    rate: Option<Rate>,
+    /// How many attempts a job gets
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    /// The waits between attempts, such as 1s,10s,1m; the last repeats
+    #[arg(long, value_name = "WAITS", value_delimiter = ',')]
+    backoff: Option<Vec<Period>>,
+    /// How long one attempt may take
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Period>,
+    /// How soon a dead worker's jobs move on
+    #[arg(long, value_name = "DURATION")]
+    lease: Option<Period>,
+    /// Hand these settings back to the configuration
+    #[arg(long, value_name = "SETTINGS", value_delimiter = ',')]
+    #[arg(value_parser = ["concurrency", "rate", "max-attempts", "backoff", "timeout", "lease", "paused", "all"])]
+    clear: Vec<String>,
+}
+
+impl Command {
+    pub async fn run(self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
+        let paused = |paused| QueueChange { paused: Some(Some(paused)), ..QueueChange::default() };
+        match self {
+            Self::List if json => terminal::json(&api.queues().await?)?,
+            Self::List => table(&api.queues().await?.queues)?,
+            Self::Set { queue, settings } => queue.change(api, settings.into_change()?, json).await?,
+            Self::Pause(queue) => queue.change(api, paused(true), json).await?,
+            Self::Resume(queue) => queue.change(api, paused(false), json).await?,
+            Self::Remove(Name { name }) => {
+                api.send(api.request(Method::DELETE, &format!("/v1/queues/{name}"))).await?;
+                say(format!("Removed the queue {name}."));
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Name {
+    async fn change(self, api: &Api, change: QueueChange, json: bool) -> anyhow::Result<()> {
+        let Self { name } = self;
+        // Pausing a misspelt queue must not look as if it had worked.
+        let is_new = api.queues().await?.queues.iter().all(|queue| queue.name != name);
+        let queue: Queue =
+            api.ask(api.request(Method::PATCH, &format!("/v1/queues/{name}")).json(&change)).await?;
+        if is_new {
+            say(format!("note: there was no queue {name}; `jetjobs queue remove {name}` undoes making it."));
+        }
+        Ok(if json { terminal::json(&queue) } else { table(&[queue]) }?)
+    }
+}
+
+impl Settings {
+    fn into_change(self) -> Result<QueueChange, Misuse> {
+        let backoff = self.backoff.as_ref().map(|waits| Backoff::steps(waits.iter().map(|wait| wait.0)));
+        Ok(QueueChange {
+            concurrency: self.change("concurrency", self.concurrency)?,
+            rate: self.change("rate", self.rate)?,
+            max_attempts: self.change("max-attempts", self.max_attempts)?,
+            backoff: self.change("backoff", backoff)?,
+            timeout: self.change("timeout", self.timeout)?,
+            lease: self.change("lease", self.lease)?,
+            paused: self.change("paused", None)?,
+        })
+    }
+
+    fn change<T>(&self, name: &str, value: Option<T>) -> Result<Option<Option<T>>, Misuse> {
+        let clears = |name: &str| self.clear.iter().any(|cleared| cleared == name);
+        match value {
+            Some(_) if clears(name) => Err(Misuse(format!("{name} cannot be both set and cleared"))),
+            Some(value) => Ok(Some(Some(value))),
+            None => Ok((clears(name) || clears("all")).then_some(None)),
+        }
+    }
+}
+
+/// A figure that may be unknown or unset.
+pub(super) fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+pub(super) fn oldest(queue: &Queue) -> String {
+    or_dash(queue.oldest_age_seconds.map(|seconds| terminal::roughly(seconds as i64)))
+}
+
+fn table(queues: &[Queue]) -> io::Result<()> {
+    let row = |queue: &Queue| {
+        let setting = |name: &str, value: String| {
+            if queue.overridden.iter().any(|live| live == name) { value + "*" } else { value }
+        };
+        [
+            queue.name.clone(),
+            setting("paused", if queue.paused { "paused" } else { "active" }.to_owned()),
+            or_dash(queue.depth),
+            or_dash(queue.running),
+            oldest(queue),
+            queue.workers.to_string(),
+            setting("concurrency", or_dash(queue.concurrency)),
+            setting("rate", or_dash(queue.rate)),
+            setting("max_attempts", queue.max_attempts.to_string()),
+            setting("backoff", waits(queue)),
+            setting("timeout", queue.timeout.to_string()),
+            setting("lease", queue.lease.to_string()),
+        ]
+    };
+    let header = [
+        "QUEUE",
+        "STATE",
+        "READY",
+        "RUNNING",
+        "OLDEST",
+        "WORKERS",
+        "CONCURRENCY",
+        "RATE",
+        "ATTEMPTS",
+        "BACKOFF",
+        "TIMEOUT",
+        "LEASE",
+    ];
+    terminal::table(header, queues.iter().map(row))?;
+    if queues.iter().any(|queue| !queue.overridden.is_empty()) {
+        say("* set live; `jetjobs queue set QUEUE --clear SETTING` hands it back to the configuration");
+    }
+    Ok(())
+}
+
+/// The first few waits, whichever form the backoff has.
+fn waits(queue: &Queue) -> String {
+    const SHOWN: u32 = 4;
+    let retries = queue.max_attempts.saturating_sub(1).max(1);
+    let wait = |failures| Period(queue.backoff.wait_after(failures)).to_string();
+    let waits: Vec<_> = (1..=retries.min(SHOWN)).map(wait).collect();
+    waits.join(",") + if retries > SHOWN { ",..." } else { "" }
+}

@@ -1,0 +1,34 @@
+//! Parsers of the arguments that several commands share.
+
+use jetjobs_core::{Error, names, settings::Period};
+use jiff::Timestamp;
+use serde_json::value::RawValue;
+
+use crate::exit::Misuse;
+
+/// The name of a queue or schedule. It is checked here because it becomes part of a URL.
+pub fn name(text: &str) -> Result<String, String> {
+    match names::check_name("name", text) {
+        Ok(()) => Ok(text.to_owned()),
+        Err(Error::Invalid { reason, .. }) => Err(reason),
+        Err(other) => Err(other.to_string()),
+    }
+}
+
+/// A time, or a duration that stands for so long ago.
+pub fn past(text: &str) -> Result<Timestamp, String> {
+    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
+    let time = text.parse().ok().or_else(ago);
+    time.ok_or_else(|| "expected a time such as 2030-01-01T09:00:00Z, or how long ago, such as 2h".to_owned())
+}
+
+/// A payload in JSON, as it was written.
+pub fn payload(text: &[u8]) -> Result<&str, Misuse> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    serde_json::from_slice(text).map(RawValue::get).map_err(|error| {
+        Misuse(format!(
+            "the payload is not JSON: {error}\n\
+             Write it like '{{\"name\": \"Ada\"}}' or '\"some text\"', with the quotes."
+        ))
+    })
+}

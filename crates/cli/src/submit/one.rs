@@ -1,0 +1,137 @@
+//! Submitting one job.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use jetjobs_core::info::{JobInfo, State};
+use serde_json::json;
+
+use super::Fields;
+use crate::{
+    api::Api,
+    exit::{Misuse, exit_code},
+    parse,
+    terminal::{self, say},
+};
+
+const JSON: &str = "application/json";
+/// No pipeline can be set to take more.
+const MAX_PAYLOAD_BYTES: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+#[group(id = "one-job", conflicts_with = "file-options")]
+pub struct Args {
+    /// The job's kind, which chooses its handler
+    #[arg(id = "job-kind", value_name = "KIND", required_unless_present = "file")]
+    kind: Option<String>,
+    /// Its payload in JSON; - is standard input [default: null]
+    #[arg(allow_negative_numbers = true)]
+    payload: Option<String>,
+    /// Send this file's bytes as the payload
+    #[arg(long, value_name = "FILE", conflicts_with = "payload")]
+    payload_file: Option<PathBuf>,
+    /// The payload's media type [default: JSON, or by the name of --payload-file]
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
+    /// An idempotency key, which makes it safe to send the job again
+    #[arg(short, long)]
+    key: Option<String>,
+}
+
+impl Args {
+    pub async fn run(self, api: &Api, fields: Fields, wait: bool, json: bool) -> anyhow::Result<ExitCode> {
+        let (kind, fields) = (self.kind.as_deref().unwrap_or_default(), fields.with("key", json!(self.key)));
+        let payload = self.read_payload()?;
+        let by_name = self.payload_file.as_deref().map(media_type);
+        let answer = match self.content_type.as_deref().or(by_name).unwrap_or(JSON) {
+            JSON => api.submit(fields.job(kind, parse::payload(&payload)?)).await,
+            _ if fields.has("backoff") => {
+                return Err(
+                    Misuse("--backoff needs a JSON payload; for others, set it on the queue".into()).into()
+                );
+            }
+            other => api.submit_raw(&fields.with("kind", json!(kind)).pairs(), other, payload).await,
+        };
+        let accepted = answer.map_err(|error| match (error.leaves_doubt(), &self.key) {
+            (false, _) => error.into(),
+            (true, Some(_)) => anyhow::anyhow!("{error}\nIt has a key, so it is safe to send it again."),
+            (true, None) => anyhow::anyhow!(
+                "{error}\nThe job may have been stored all the same. With --key, sending again is safe."
+            ),
+        })?;
+        if accepted.duplicate {
+            say("That key has been used already, so this is the earlier job.");
+        }
+        if !wait {
+            if json {
+                terminal::json(&accepted)?
+            } else {
+                terminal::line(accepted.id.to_string())?
+            };
+            return Ok(ExitCode::SUCCESS);
+        }
+        let spinner = terminal::spinner("Waiting for", accepted.id.to_string());
+        let job = api.wait(accepted.id, |job| {
+            spinner.set_message(format!("{}: {}", job.id, job.state));
+            false
+        });
+        let job = job.await?;
+        spinner.finish_and_clear();
+        show_result(api, &job, json).await?;
+        Ok(exit_code(job.state == State::Succeeded))
+    }
+
+    fn read_payload(&self) -> Result<Vec<u8>, Misuse> {
+        let path = match (self.payload.as_deref(), &self.payload_file) {
+            (Some("-"), _) => Path::new("-"),
+            (_, Some(path)) => path,
+            (text, None) => return Ok(text.unwrap_or("null").into()),
+        };
+        let unreadable = |error: io::Error| Misuse(format!("cannot read {}: {error}", path.display()));
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
+        let mut bytes = Vec::new();
+        source.take(MAX_PAYLOAD_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        if bytes.len() as u64 > MAX_PAYLOAD_BYTES {
+            return Err(Misuse("the payload is larger than 1GiB, which no pipeline takes".into()));
+        }
+        Ok(bytes)
+    }
+}
+
+async fn show_result(api: &Api, job: &JobInfo, json: bool) -> anyhow::Result<()> {
+    if job.state != State::Succeeded {
+        let error = job.error.as_ref().map(|error| format!(": {}", error.trim_end())).unwrap_or_default();
+        format!("Job {} is {}{error}", job.id, job.state).lines().for_each(say);
+    }
+    match job.state {
+        _ if json => terminal::json(job)?,
+        State::Succeeded if job.result_body.is_some() => {
+            terminal::download(api.body(job.id, "result").await?, None).await?;
+        }
+        State::Succeeded => terminal::json(&job.result)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn media_type(path: &Path) -> &'static str {
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str().unwrap_or_default() {
+        "json" => JSON,
+        "csv" => "text/csv",
+        "gif" => "image/gif",
+        "html" => "text/html",
+        "jpeg" | "jpg" => "image/jpeg",
+        "pdf" => "application/pdf",
+        "png" => "image/png",
+        "txt" => "text/plain",
+        "webp" => "image/webp",
+        "xml" => "application/xml",
+        "zip" => "application/zip",
+        _ => "application/octet-stream",
+    }
+}

@@ -1,0 +1,116 @@
+//! A job's options, as flags.
+
+use std::collections::HashMap;
+
+use jetjobs_core::settings::Period;
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::parse;
+
+/// What applies to a job unless its row says otherwise.
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Job options", about = None, long_about = None)]
+pub struct JobOptions {
+    /// The queue [default: default]
+    #[arg(short, long, value_parser = parse::name)]
+    pub queue: Option<String>,
+    /// How many attempts a job gets [default: its queue's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_attempts: Option<u32>,
+    /// The waits between attempts, such as 1s,10s,1m; the last repeats [default: its queue's]
+    #[arg(long, value_name = "WAITS", value_delimiter = ',')]
+    pub backoff: Option<Vec<Period>>,
+    /// How long one attempt may take [default: its queue's]
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Period>,
+}
+
+/// When a job may start.
+#[derive(Clone, Copy, Default, clap::Args)]
+#[command(next_help_heading = "Job options", about = None, long_about = None)]
+pub struct Start {
+    /// Start no sooner than this long from now
+    #[arg(long, value_name = "DURATION")]
+    delay: Option<Period>,
+    /// Start no sooner than this, such as 2030-01-01T09:00:00Z
+    #[arg(long, value_name = "TIME", conflicts_with = "delay")]
+    run_at: Option<Timestamp>,
+}
+
+/// Options as the fields of a job in JSON.
+#[derive(Clone, Default)]
+pub struct Fields(Vec<(&'static str, Value)>);
+
+impl Fields {
+    pub fn new(options: &JobOptions, start: Start) -> Self {
+        Self::default()
+            .with("queue", json!(options.queue))
+            .with("max_attempts", json!(options.max_attempts))
+            .with("backoff", json!(options.backoff))
+            .with("timeout", json!(options.timeout))
+            .with("delay", json!(start.delay))
+            .with("run_at", json!(start.run_at))
+    }
+
+    /// Adds a field, unless it is null.
+    pub fn with(mut self, name: &'static str, value: Value) -> Self {
+        if !value.is_null() {
+            self.0.push((name, value));
+        }
+        self
+    }
+
+    pub fn has(&self, field: &str) -> bool {
+        self.0.iter().any(|(name, _)| *name == field)
+    }
+
+    /// A whole job. The payload is JSON text, and is not parsed again.
+    pub fn job(&self, kind: &str, payload: &str) -> String {
+        self.fill(format!(r#"{{"kind":{},"payload":{payload}}}"#, json!(kind)))
+    }
+
+    /// Adds the fields that `job` lacks. What is no job is left for the dispatcher to refuse.
+    pub fn fill(&self, mut job: String) -> String {
+        if self.0.is_empty() {
+            return job;
+        }
+        let present: HashMap<String, IgnoredAny> = serde_json::from_str(&job).unwrap_or_default();
+        let Some(end) = job.rfind('}').filter(|_| !present.is_empty()) else { return job };
+        let is_present = |name: &str| match name {
+            "delay" | "run_at" => present.contains_key("delay") || present.contains_key("run_at"),
+            _ => present.contains_key(name),
+        };
+        let missing = self.0.iter().filter(|(name, _)| !is_present(name));
+        job.insert_str(
+            end,
+            &missing.map(|(name, value)| format!(r#","{name}":{value}"#)).collect::<String>(),
+        );
+        job
+    }
+
+    /// For a query string.
+    pub fn pairs(&self) -> Vec<(&'static str, String)> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        self.0.iter().map(|(name, value)| (*name, text(value))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_wins_over_flags_and_its_payload_is_untouched() {
+        let fields = Fields::default().with("queue", json!("q")).with("delay", json!("1s"));
+        assert_eq!(
+            fields.job("k", r#"{"queue": 1.10}"#),
+            r#"{"kind":"k","payload":{"queue": 1.10},"queue":"q","delay":"1s"}"#
+        );
+        for unchanged in [r#"{"kind":"k","queue":"own","run_at":"2030-01-01T00:00:00Z"}"#, "{}", "[{}]", "7"]
+        {
+            assert_eq!(fields.fill(unchanged.to_owned()), unchanged);
+        }
+    }
+}

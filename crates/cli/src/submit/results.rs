@@ -1,0 +1,168 @@
+//! What is printed about a file's rows, in input order.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufRead, BufReader, BufWriter, Seek, Write},
+    pin::pin,
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures_util::{StreamExt, stream};
+use indicatif::ProgressBar;
+use jetjobs_core::info::{BodyInfo, JobInfo, State};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::account::{Fate, Row};
+use crate::{
+    api::Api,
+    manage::outcome,
+    terminal::{self, Tone, counted, json_text, printable, say},
+};
+
+/// Jobs that are waited for at once.
+const WAITERS: usize = 32;
+
+/// Lists each row as it is answered, or keeps it until its job has ended.
+pub struct Listing {
+    json: bool,
+    /// Rows to wait for. They are on disk so that a slow job holds up neither memory nor the upload.
+    waiting: Option<BufWriter<File>>,
+    rows: u64,
+    horizon: Option<Duration>,
+    unprinted: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Ended<'a> {
+    line: u64,
+    id: Uuid,
+    duplicate: bool,
+    state: State,
+    result: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result_body: Option<&'a BodyInfo>,
+    error: Option<&'a str>,
+}
+
+impl Listing {
+    pub fn new(json: bool, wait: bool) -> anyhow::Result<Self> {
+        let file = wait.then(tempfile::tempfile).transpose().context("cannot make a temporary file")?;
+        Ok(Self { json, waiting: file.map(BufWriter::new), rows: 0, horizon: None, unprinted: Vec::new() })
+    }
+
+    /// Lists a job as it stands if it is due later than this.
+    pub fn within(self, horizon: Duration) -> Self {
+        Self { horizon: Some(horizon), ..self }
+    }
+
+    pub(super) fn add(&mut self, row: &Row) -> anyhow::Result<()> {
+        self.rows += 1;
+        match &mut self.waiting {
+            Some(file) => {
+                writeln!(file, "{}", json_text(row)?).context("cannot write to a temporary file")?
+            }
+            None if self.json => self.unprinted.push(json_text(row)?),
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self, bar: &ProgressBar) -> io::Result<()> {
+        terminal::above(bar, &std::mem::take(&mut self.unprinted))
+    }
+
+    /// Lists the rows without waiting, so that a program still learns their ids.
+    pub fn abandon(mut self) -> anyhow::Result<()> {
+        if let Some(mut lines) = self.read_back()?.filter(|_| self.json) {
+            lines.try_for_each(|line| terminal::write(&line?))?;
+        }
+        Ok(())
+    }
+
+    /// Prints the results, if they were asked for. Says whether no job failed.
+    pub async fn finish(mut self, api: &Api, stop: &CancellationToken) -> anyhow::Result<bool> {
+        let Some(lines) = self.read_back()?.filter(|_| self.rows > 0) else { return Ok(true) };
+        let horizon = self.horizon;
+        let is_far_off = |job: &JobInfo| {
+            job.run_at.zip(horizon).is_some_and(|(at, horizon)| at > Timestamp::now() + horizon)
+        };
+        let ended = stream::iter(lines).map(async |line| {
+            let row: Row = serde_json::from_str(&line?)?;
+            let Fate::Stored { id, .. } = row.fate else { return Ok((row, None)) };
+            let job = api.wait(id, is_far_off).await;
+            let job =
+                job.with_context(|| format!("the jobs go on, but line {} has no result yet", row.line))?;
+            anyhow::Ok((row, Some(job)))
+        });
+        let mut ended = pin!(ended.buffered(WAITERS).ready_chunks(WAITERS).take_until(stop.cancelled()));
+
+        if !self.json {
+            terminal::write(
+                &Tone::Faint.paint(&format!("{:>6}  {:36}  {:9}  RESULT", "LINE", "ID", "STATE")),
+            )?;
+        }
+        let bar = terminal::progress("Waiting", Some(self.rows));
+        let mut states = BTreeMap::<State, u64>::new();
+        while let Some(chunk) = ended.next().await {
+            let described = chunk.into_iter().try_for_each(|next| {
+                let (row, job) = next?;
+                if let Some(job) = &job {
+                    *states.entry(job.state).or_default() += 1;
+                }
+                self.unprinted.push(self.describe(&row, job.as_ref())?);
+                bar.inc(1);
+                anyhow::Ok(())
+            });
+            bar.set_message(counted(bar.position(), "row"));
+            self.flush(&bar)?;
+            described?;
+        }
+        let left = self.rows - bar.position();
+        bar.finish_and_clear();
+        let counts: Vec<_> = states.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        if !counts.is_empty() {
+            say(format!("{}.", counts.join(", ")));
+        }
+        if left > 0 {
+            say(format!("Interrupted with {} still to wait for.", counted(left, "row")));
+        }
+        Ok(left == 0 && !states.contains_key(&State::Dead) && !states.contains_key(&State::Cancelled))
+    }
+
+    fn read_back(&mut self) -> io::Result<Option<io::Lines<BufReader<File>>>> {
+        let Some(writer) = self.waiting.take() else { return Ok(None) };
+        let mut file = writer.into_inner()?;
+        file.rewind()?;
+        Ok(Some(BufReader::new(file).lines()))
+    }
+
+    fn describe(&self, row: &Row, job: Option<&JobInfo>) -> io::Result<String> {
+        let duplicate = matches!(row.fate, Fate::Stored { duplicate: true, .. });
+        let (id, state, tone, text) = match (job, &row.fate) {
+            (Some(job), _) if self.json => {
+                return json_text(&Ended {
+                    line: row.line,
+                    id: job.id,
+                    duplicate,
+                    state: job.state,
+                    result: job.result.as_deref(),
+                    result_body: job.result_body.as_ref(),
+                    error: job.error.as_deref(),
+                });
+            }
+            (Some(job), _) => (job.id.to_string(), job.state.as_str(), Tone::of(job.state), outcome(job)),
+            (None, Fate::Failed { error, .. }) if !self.json => {
+                ("-".into(), "refused", Tone::Bad, error.clone())
+            }
+            (None, _) => return json_text(row),
+        };
+        let (state, note) = (tone.paint(&format!("{state:9}")), if duplicate { "  (duplicate)" } else { "" });
+        Ok(format!("{:>6}  {id:36}  {state}  {}{note}", row.line, printable(&text)))
+    }
+}

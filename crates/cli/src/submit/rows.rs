@@ -1,0 +1,74 @@
+//! Reads a file of jobs ahead of the upload, by a bounded amount.
+
+use std::{path::Path, sync::Arc, thread};
+
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+};
+
+use super::Fields;
+use crate::{
+    exit::Misuse,
+    files::{self, Item, JobFile, Progress},
+};
+
+const MAX_BATCH_ROWS: usize = 1000;
+/// What may be read and not yet sent. A larger row goes alone.
+const READ_AHEAD_BYTES: usize = 8 << 20;
+/// So that small rows are bounded in number too.
+const MIN_ROW_COST: usize = READ_AHEAD_BYTES / (2 * MAX_BATCH_ROWS);
+
+type Read = Result<Item, files::Error>;
+
+/// A file of jobs that is being read.
+pub struct Source {
+    pub(super) name: String,
+    pub(super) progress: Progress,
+    pub(super) skipped: u64,
+    items: mpsc::UnboundedReceiver<(Read, OwnedSemaphorePermit)>,
+}
+
+impl Source {
+    /// Opens the file, and starts to read what follows its first `skip` rows.
+    pub fn open(path: &Path, options: &files::Options, fields: Fields, skip: u64) -> anyhow::Result<Self> {
+        let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+        let file = JobFile::open(path, options).map_err(|error| match error {
+            files::Error::Unreadable { .. } => anyhow::anyhow!("{name}: {error}"),
+            _ => Misuse(format!("{name}: {error}")).into(),
+        })?;
+        let (progress, runtime) = (file.progress(), Handle::current());
+        let (sender, items) = mpsc::unbounded_channel();
+        // Not one of the runtime's threads, which the exit would wait for while it blocks on a pipe.
+        thread::Builder::new().name("rows".to_owned()).spawn(move || {
+            let room = Arc::new(Semaphore::new(READ_AHEAD_BYTES));
+            let mut rows = 0;
+            for mut item in file {
+                if matches!(item, Ok(Item::Job { .. } | Item::Bad { .. })) {
+                    rows += 1;
+                    if rows <= skip {
+                        continue;
+                    }
+                }
+                let mut size = 0;
+                if let Ok(Item::Job { request, .. }) = &mut item {
+                    *request = fields.fill(std::mem::take(request));
+                    size = request.len();
+                }
+                let cost = size.clamp(MIN_ROW_COST, READ_AHEAD_BYTES) as u32;
+                let permit = runtime.block_on(Arc::clone(&room).acquire_many_owned(cost));
+                if !permit.is_ok_and(|permit| sender.send((item, permit)).is_ok()) {
+                    return;
+                }
+            }
+        })?;
+        Ok(Self { name, progress, skipped: skip, items })
+    }
+
+    /// Whatever has been read by now, so that a slow pipe's rows do not wait. Empty at the end.
+    pub(super) async fn next_batch(&mut self) -> Vec<Read> {
+        let mut batch = Vec::new();
+        self.items.recv_many(&mut batch, MAX_BATCH_ROWS).await;
+        batch.into_iter().map(|(item, _room)| item).collect()
+    }
+}

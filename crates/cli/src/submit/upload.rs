@@ -1,0 +1,115 @@
+//! Sends a file's rows to the dispatcher.
+//!
+//! One batch is on its way at a time. So of two rows with one key the first wins, and a lost
+//! connection leaves at most one batch in doubt.
+
+use std::vec;
+
+use indicatif::ProgressBar;
+use jetjobs_dispatcher::api::types::BulkAnswer;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Listing, Source,
+    account::{Account, Fate, Row},
+};
+use crate::{
+    api::{self, Api},
+    files::{self, Item},
+    terminal::{self, counted, say},
+};
+
+/// Submits the rows of `source`. Asked to stop, it finishes its batch, so as to leave no doubt.
+pub async fn upload(
+    api: &Api,
+    mut source: Source,
+    listing: &mut Listing,
+    stop: &CancellationToken,
+) -> anyhow::Result<Account> {
+    let bar = terminal::progress("Submitting", source.progress.total_bytes());
+    let account = Account::after(source.skipped);
+    let mut upload = Upload { api, name: source.name.clone(), listing, bar, account };
+    while upload.account.is_complete() {
+        match stop.run_until_cancelled(source.next_batch()).await {
+            None => upload.account.stopped_by = Some("interrupted".to_owned()),
+            Some(batch) if batch.is_empty() => break,
+            Some(batch) => upload.send(batch).await?,
+        }
+        upload.listing.flush(&upload.bar)?;
+        upload.bar.set_position(source.progress.bytes_read());
+        upload.bar.set_message(counted(upload.account.rows(), "row"));
+    }
+    Ok(upload.account)
+}
+
+struct Upload<'a> {
+    api: &'a Api,
+    name: String,
+    listing: &'a mut Listing,
+    bar: ProgressBar,
+    account: Account,
+}
+
+/// A batch's answers, and the reason if there are too few.
+struct Answers {
+    given: vec::IntoIter<BulkAnswer>,
+    broken: Option<api::Error>,
+}
+
+impl Upload<'_> {
+    async fn send(&mut self, batch: Vec<Result<Item, files::Error>>) -> anyhow::Result<()> {
+        let mut body = String::new();
+        for item in &batch {
+            if let Ok(Item::Job { request, .. }) = item {
+                body.extend([request, "\n"]);
+            }
+        }
+        let (given, broken) = if body.is_empty() { Default::default() } else { self.api.bulk(body).await };
+        if let Some(error) = broken.as_ref().filter(|error| given.is_empty() && !error.leaves_doubt()) {
+            self.account.stopped_by = Some(error.to_string());
+            return Ok(());
+        }
+        let mut answers = Answers { given: given.into_iter(), broken };
+        for item in batch {
+            match item {
+                Ok(Item::Job { line, .. }) => {
+                    let fate = self.judge(&mut answers);
+                    self.record(Row { line, fate })?;
+                }
+                Ok(Item::Bad { line, reason }) => {
+                    self.record(Row { line, fate: Fate::Failed { error: reason, in_doubt: false } })?;
+                }
+                Ok(Item::Note { line, text }) => self.remark(line, &format!("note: {text}")),
+                Err(error) => self.account.stopped_by = Some(format!("{}: {error}", self.name)),
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&mut self, answers: &mut Answers) -> Fate {
+        let error = match answers.given.next() {
+            Some(BulkAnswer::Accepted { id, duplicate, .. }) => return Fate::Stored { id, duplicate },
+            Some(BulkAnswer::Refused { error, status: ..500, .. }) => {
+                return Fate::Failed { error, in_doubt: false };
+            }
+            Some(BulkAnswer::Refused { error, .. }) => error,
+            None => {
+                answers.broken.as_ref().map_or("the dispatcher stopped answering".into(), ToString::to_string)
+            }
+        };
+        self.account.stopped_by.get_or_insert_with(|| error.clone());
+        Fate::Failed { error, in_doubt: true }
+    }
+
+    fn record(&mut self, row: Row) -> anyhow::Result<()> {
+        if let Fate::Failed { error, in_doubt: false } = &row.fate {
+            self.remark(row.line, error);
+        }
+        self.account.add(&row);
+        self.listing.add(&row)
+    }
+
+    fn remark(&self, line: u64, text: &str) {
+        self.bar.suspend(|| say(format!("{}: line {line}: {text}", self.name)));
+    }
+}
