@@ -2,3 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod flow;
+mod control;
+mod cron;
+mod sdk;
+mod traces;
