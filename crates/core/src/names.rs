@@ -151,8 +151,8 @@ impl Names {
         format!("{}.changed.{bucket}", self.root)
     }
 
-    /// The prefix of reply subjects, so that permissions can keep replies inside the namespace.
-    pub fn replies(&self) -> String {
-        format!("{}.reply", self.root)
+    /// The prefix of a program's reply subjects, so that permissions can keep others from reading them.
+    pub fn replies(&self, program: &str) -> String {
+        format!("{}.reply.{}", self.root, program.trim_start_matches("jetjobs-"))
     }
 }

@@ -59,13 +59,13 @@ struct Shared {
 }
 
 impl Pipeline {
-    /// Connects as `name`, and creates whatever streams are missing.
+    /// Connects as the program `name`, and creates whatever streams are missing.
     ///
     /// Only the dispatcher brings a `plan`, and only a connection with a plan changes streams that
     /// exist. Otherwise every client with default settings would undo the operator's.
     pub async fn connect(nats: &Nats, name: &str, plan: Option<Plan>) -> Result<Self> {
         let names = Names::new(nats.namespace.as_deref())?;
-        let broker = Broker::connect(nats, name, names.replies()).await?;
+        let broker = Broker::connect(nats, name, names.replies(name)).await?;
         let topology = topology::Topology::new(&names, nats.replicas, plan);
         topology.reconcile(&broker).await?;
 

@@ -70,9 +70,8 @@ async fn work(
     stopping: CancellationToken,
     grace_over: CancellationToken,
 ) -> Result<(), Error> {
-    let name = unique_name();
     let connect = persist("connecting", || async {
-        let pipeline = Pipeline::connect(&nats, &name, None).await?;
+        let pipeline = Pipeline::connect(&nats, "jetjobs-worker", None).await?;
         Ok((pipeline.cancellations().await?, pipeline))
     });
     let Some((cancellations, pipeline)) = stopping.run_until_cancelled(connect).await.transpose()? else {
@@ -88,7 +87,7 @@ async fn work(
         leases: Arc::default(),
         tasks: TaskTracker::new(),
         handlers: setup.handlers,
-        name,
+        name: unique_name(),
         pipeline,
         cancellations,
         host,
