@@ -1,0 +1,97 @@
+# Every dispatcher reports the same gauges of the whole pipeline, so they are merged with max, never sum.
+groups:
+  - name: jetjobs-services
+    rules:
+      # A missing worker is not here: workers may scale to zero, and JetjobsQueueUnattended covers the rest.
+      - alert: JetjobsServiceMissing
+        expr: >-
+          label_replace(absent(up{job="jetjobs-dispatcher"} == 1), "job", "jetjobs-dispatcher", "", "")
+          or label_replace(absent(up{job="jetjobs-collector"} == 1), "job", "jetjobs-collector", "", "")
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No {{ $labels.job }} answers.
+          action: Read its log. Accepted jobs are safe in the broker.
+
+      - alert: JetjobsBrokerUnreachable
+        expr: absent(jetjobs_queue_ready) and on () max(up{job="jetjobs-dispatcher"}) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No dispatcher can read the queues from NATS.
+          action: A dispatcher's /readyz gives the reason. A cluster needs most of its servers.
+
+      - alert: JetjobsSubmitsRefused
+        expr: sum by (result) (rate(jetjobs_submits_total{result=~"full|unavailable"}[2m])) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Submits are being refused as {{ $labels.result }}.
+          action: The refusal's detail names the limit or the outage.
+
+      - alert: JetjobsCollectorBehind
+        expr: max(jetjobs_collector_lag_seconds) > 60
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Results are stored {{ $value | humanizeDuration }} late.
+          action: Check the collector's /readyz and its database.
+
+      - alert: JetjobsEventsSetAside
+        expr: sum(increase(jetjobs_collector_set_aside_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The collector has set aside events that it could not decode or store.
+          action: Its log gives the reason for each.
+
+  - name: jetjobs-queues
+    rules:
+      - alert: JetjobsQueueUnattended
+        expr: >-
+          max by (queue) (jetjobs_queue_ready) > 0
+          and max by (queue) (jetjobs_queue_workers) == 0
+          unless max by (queue) (jetjobs_queue_paused) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Queue {{ $labels.queue }} has {{ $value }} jobs ready and no worker.
+          action: Start a worker with it in worker.queues, or look for a misspelt queue name.
+
+      - alert: JetjobsQueueBehind
+        expr: >-
+          max by (queue) (jetjobs_queue_oldest_age_seconds) > 300
+          and max by (queue) (jetjobs_queue_workers) > 0
+          unless max by (queue) (jetjobs_queue_paused) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The oldest job in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}.
+          action: Add workers, or raise the queue's concurrency or rate.
+
+      - alert: JetjobsRunsFailing
+        expr: >-
+          sum by (queue, kind) (rate(jetjobs_runs_total{outcome=~"failed|timed_out"}[5m]))
+          / sum by (queue, kind) (rate(jetjobs_runs_total{outcome=~"succeeded|failed|timed_out"}[5m]))
+          > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.kind }} runs in {{ $labels.queue }} fail."
+          action: See the errors with `jetjobs job list --state retrying`.
+
+      # From the gauge, because a counter that first appears at 1 shows no increase.
+      - alert: JetjobsNewDeadLetters
+        expr: max(jetjobs_dead_letters) - min(min_over_time(jetjobs_dead_letters[30m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Dead letters have risen by {{ $value }} in 30 minutes.
+          action: See them with `jetjobs dlq list`, fix the cause, then `jetjobs dlq replay`.
+
+      # One crash is over before the wait is; a crash loop is not.
+      - alert: JetjobsLeasesBeingLost
+        expr: sum by (queue) (increase(jetjobs_lost_leases_total[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Workers keep losing their leases on jobs in {{ $labels.queue }}.
+          action: Look for workers that crash, run out of memory or lose the network.

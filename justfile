@@ -1,0 +1,51 @@
+set positional-arguments
+
+# List these recipes
+default:
+    @just --list --unsorted
+
+# Build and start the Compose stack, and wait until it is healthy
+up:
+    docker compose up --build --detach --wait
+    @echo "API and dashboard: http://$(docker compose port dispatcher 8080)"
+    @echo "Jaeger:            http://$(docker compose port jaeger 16686)"
+
+# Stop the stack; its jobs are kept unless you add --volumes
+down *options:
+    docker compose down "$@"
+
+# Run N workers
+scale N:
+    docker compose up --detach --wait --no-deps --no-recreate --scale "worker=$1" worker
+
+# Follow the logs of the named services, or of all
+logs *services:
+    docker compose logs --follow --tail 100 "$@"
+
+# Put sample jobs, or a file of yours, through a pipeline of its own; needs no Docker
+demo *arguments:
+    cargo run -- demo "$@"
+
+# Run the Rust tests
+test *arguments:
+    cargo test --workspace "$@"
+
+# Run every formatter's check and every linter; `.ci/run install` fetches them
+lint:
+    .ci/run lint
+
+# Run the benchmarks
+bench *arguments:
+    bench/run "$@"
+
+# Inject faults from a seed, then check that no job was lost
+chaos *arguments:
+    cargo run --release -p jetjobs-tests -- chaos "$@"
+
+# Test the image and the Compose stack: scaling, restarts, traces, a custom handler
+test-compose:
+    python3 deploy/tests/compose.py
+
+# Test the three-node overlay by killing its parts under load
+test-cluster:
+    python3 deploy/tests/cluster.py
