@@ -13,7 +13,8 @@ CREATE TABLE jobs (
     record     BYTEA  NOT NULL
 );
 -- Every index costs every job. This one serves all lists, each a merge of some lanes.
-CREATE INDEX jobs_by_lane ON jobs (lane, state, created_at, id);
+-- It holds `since` so that a search by time need not read the rows.
+CREATE INDEX jobs_by_lane ON jobs (lane, state, created_at, id, since);
 CREATE INDEX jobs_by_age ON jobs (keep, since) WHERE keep > 0;
 
 -- A lane is the jobs of one queue and kind, numbered by a digest of the two.

@@ -7,13 +7,17 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use jetjobs_core::{Result, time, trace, wire::Record};
-use tokio::time::sleep;
+use jetjobs_core::{
+    Result, time, trace,
+    wire::{Record, State},
+};
+use tokio::time::{Instant, sleep};
 use uuid::{Builder, Uuid};
 
 use crate::{Collector, monitor::Condition, store::Chore};
 
-const AT_ONCE: usize = 64;
+const AT_ONCE: usize = 128;
+const LONGEST_REST: Duration = Duration::from_secs(30);
 /// A younger chore is left to the task that made it.
 const LEFT_OVER_AFTER: Duration = Duration::from_secs(2);
 
@@ -22,8 +26,14 @@ impl Collector {
     pub async fn finish_chores(&self) {
         let condition = Condition::sound("updating dead letters, keys and objects");
         loop {
-            condition.note(self.do_left_over_chores().await);
-            sleep(LEFT_OVER_AFTER).await;
+            let (began, mut rest) = (Instant::now(), LEFT_OVER_AFTER);
+            if condition.note(self.do_left_over_chores().await).is_none() {
+                // Many chores that all fail must not keep the broker busy.
+                rest = (began.elapsed() * 4).clamp(rest, LONGEST_REST);
+                // Someone may have deleted a stream.
+                let _ = self.pipeline.reconcile().await;
+            }
+            sleep(rest).await;
         }
     }
 
@@ -36,9 +46,9 @@ impl Collector {
             let Some(last) = chores.last() else { return outcome };
             after = last.ticket;
             // Writes that find the broker full must not hold up the removals that make room.
-            match self.do_chores(&chores).await {
-                Err(error @ jetjobs_core::Error::Unavailable(_)) => return Err(error),
-                done => outcome = outcome.and(done),
+            outcome = outcome.and(self.do_chores(&chores).await);
+            if !self.pipeline.broker().is_connected() {
+                return outcome;
             }
         }
     }
@@ -96,5 +106,5 @@ impl Collector {
 
 /// What `job-dlq` should hold for the job of `record`.
 pub fn letter(record: &Record) -> Option<&Record> {
-    (record.state() == jetjobs_core::wire::State::Dead).then_some(record)
+    (record.state() == State::Dead).then_some(record)
 }

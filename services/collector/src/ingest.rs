@@ -45,7 +45,7 @@ impl Collector {
                 };
             }
             let mut deliveries = Vec::new();
-            if self.consumer.is_sound() && self.reads.is_sound() {
+            if self.can_pull() {
                 self.consumer.note(puller.pull(PULL, |delivery| deliveries.push(delivery)).await);
             }
             if !deliveries.is_empty() {
@@ -55,9 +55,14 @@ impl Collector {
                     never = self.keep_leases(&deliveries) => match never {},
                 }
             }
-            if self.consumer.is_sound() && self.reads.is_sound() { pause.reset() } else { pause.wait().await }
+            if self.can_pull() { pause.reset() } else { pause.wait().await }
         }
         Ok(())
+    }
+
+    /// Batches are left to other collectors while the database is out of this one's reach.
+    fn can_pull(&self) -> bool {
+        self.consumer.is_sound() && (self.writes.is_sound() || self.reads.is_sound())
     }
 
     fn plan(&self) -> ConsumerPlan {

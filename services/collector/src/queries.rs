@@ -6,10 +6,14 @@ use anyhow::Context;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use jetjobs_core::{
-    Error, Result, names, time,
+    Error, Result, names,
     wire::{self, ErrorGroups, List, Message, Page, Query, Refusal, Stats, answer::Answer, query::Ask},
 };
-use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, timeout, timeout_at},
+};
 use uuid::Uuid;
 
 use crate::{
@@ -27,6 +31,8 @@ const MAX_PAGE: usize = 1000;
 const MAX_PURGE: usize = 10_000;
 /// Ingest waits for no more than this many of a purge's jobs at a time.
 const PURGE_STEP: usize = 500;
+/// The letters, keys and objects that a purge has not removed by then go in the background.
+const TIDY_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Collector {
     /// Answers queries for as long as it is polled. All collectors share them.
@@ -101,18 +107,19 @@ impl Collector {
 
     async fn purge(&self, list: List) -> Result<u64> {
         let selection = Selection::dead(list.filter.unwrap_or_default())?;
-        let began = time::now();
+
         let ids = self.store.matching(&selection, MAX_PURGE.min(list.limit as usize)).await?;
-        let mut purged = 0;
+        let (mut purged, deadline) = (0, Instant::now() + TIDY_PATIENCE);
         for ids in ids.chunks(PURGE_STEP) {
             let removed = self.store.purge(ids, &selection).await?;
             purged += removed.jobs;
             self.metrics.removed("purged", removed.jobs);
-            // What fails here is finished in the background.
-            let _ = self.do_chores(&removed.chores).await;
+            if Instant::now() < deadline {
+                let _ = timeout_at(deadline, self.do_chores(&removed.chores)).await;
+            }
         }
         if purged > 0 {
-            tracing::info!(took = ?time::between(began, time::now()), "purged {purged} dead jobs");
+            tracing::info!("purged {purged} dead jobs");
         }
         Ok(purged)
     }

@@ -10,6 +10,7 @@ use sqlx::{
     postgres::PgConnectOptions,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous},
 };
+use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::{Error, Result, session::Session};
 
@@ -33,8 +34,8 @@ pub enum Pool {
 pub fn pools(config: &Config) -> anyhow::Result<(Pool, Pool)> {
     let (url, is_full) = (config.store.url.expose(), config.store.sync == StoreSync::Full);
     // No message quotes the URL, which may hold a password.
-    match url.split_once("://") {
-        Some(("sqlite", path)) => sqlite(path, is_full),
+    match url.split_once(':') {
+        Some(("sqlite", path)) => sqlite(path.strip_prefix("//").unwrap_or(path), is_full),
         Some(("postgres" | "postgresql", _)) => postgres(url, is_full),
         _ => bail!("store.url: must be sqlite://PATH or postgres://USER:PASSWORD@HOST/DATABASE"),
     }
@@ -42,6 +43,8 @@ pub fn pools(config: &Config) -> anyhow::Result<(Pool, Pool)> {
 
 fn sqlite(path: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
     ensure!(!["", ":memory:"].contains(&path), "store.url: sqlite:// must be followed by the path of a file");
+    let has_options = path.split_once('?').is_some_and(|(_, rest)| rest.contains('='));
+    ensure!(!has_options, "store.url: sqlite:// takes a path and no options");
     if let Some(folder) = Path::new(path).parent() {
         fs::create_dir_all(folder)
             .with_context(|| format!("store.url: cannot create {}", folder.display()))?;
@@ -70,7 +73,11 @@ fn sqlite(path: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
 }
 
 fn postgres(url: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
-    let mut options: PgConnectOptions = url.parse().context("store.url")?;
+    let parse = || url.parse::<PgConnectOptions>().context("store.url");
+    // sqlx logs a parameter that it does not know with its value, be that an `sslpassword`.
+    let has_secret =
+        url.split_once('?').is_some_and(|(_, parameters)| parameters.to_lowercase().contains("pass"));
+    let mut options = if has_secret { with_default(NoSubscriber::new(), parse) } else { parse() }?;
     if options.get_application_name().is_none() {
         options = options.application_name("jetjobs-collector");
     }

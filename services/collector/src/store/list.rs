@@ -5,16 +5,12 @@ use std::fmt;
 use jetjobs_core::wire::Page;
 use uuid::Uuid;
 
-use super::{
-    Result, Selection, Store, ingest::MAX_RECORD_BYTES, rows, selection::ENDED_IN, session::Session, sql::Sql,
-};
+use super::{Result, Selection, Store, ingest::MAX_RECORD_BYTES, rows, session::Session, sql::Sql};
 
 /// Records are read this many at a time, since a few large ones fill a page.
 const READ_AHEAD: usize = 32;
 /// A record's tag and length within a page.
 const FRAME_BYTES: usize = 4;
-/// Up to this many jobs of a period are sorted. More are quicker to come across in the order of lists.
-const MAX_SORTED: usize = 20_000;
 
 /// A place in the order of lists. Ids only break ties, since a publisher may bring any UUID.
 #[derive(Clone, Copy)]
@@ -86,30 +82,17 @@ async fn read_page(
 
 async fn select(session: &mut Session, selection: &Selection, after: Cursor, limit: usize) -> Result<Sql> {
     let select = Sql::new("SELECT created_at, id");
-    if selection.searches_failures() {
-        return Ok(after.next(selection.in_failures(select, session), limit));
-    }
-    let period = selection.period();
-    if let Some((since, until)) = period {
-        let count = Sql::new("SELECT count(*) FROM (SELECT 1 FROM jobs WHERE").push(ENDED_IN);
-        let count = count.bind(since).bind(until).push("LIMIT ?) AS few").bind(MAX_SORTED);
-        if session.count(count).await? < MAX_SORTED as u64 {
-            return Ok(after.next(selection.in_period(select, session, (since, until)), limit));
-        }
-    }
-    let in_lane = |sql: Sql| {
-        let sql = sql.push("WHERE j.lane = t.lane AND j.state = t.state");
-        period
-            .into_iter()
-            .fold(sql, |sql, (since, until)| sql.push("AND").push(ENDED_IN).bind(since).bind(until))
-    };
-    // SQLite leaves a lane as soon as its next job is too old for the page. Postgres must be told.
-    Ok(if session.either(true, false) {
-        let join = in_lane(select.push("FROM lanes t CROSS JOIN jobs j INDEXED BY jobs_by_lane"));
-        after.next(selection.by_lane(join.push("AND t.jobs > 0")), limit)
+    let select = if selection.searches_failures() {
+        selection.in_failures(select, session)
+    } else if selection.has_quiet_period(session).await? {
+        selection.in_period(select, session)
+    } else if session.is_sqlite() {
+        // SQLite leaves a lane as soon as its next job is too old for the page. Postgres must be told.
+        selection.in_lanes(select, session)
     } else {
-        let lane = in_lane(select.push("FROM lanes t, LATERAL (SELECT created_at, id FROM jobs j"));
-        let join = after.next(lane, limit).push(") AS newest WHERE t.jobs > 0");
-        after.next(selection.by_lane(join), limit)
-    })
+        let lane =
+            selection.in_one_lane(select.push("FROM lanes t, LATERAL (SELECT created_at, id FROM jobs j"));
+        selection.by_lane(after.next(lane, limit).push(") AS newest WHERE TRUE"))
+    };
+    Ok(after.next(select, limit))
 }

@@ -7,6 +7,11 @@ use jetjobs_core::{
 
 use super::{session::Session, sql::Sql};
 
+/// Up to this many jobs of a period are looked up one by one. More are quicker to come across in their lanes.
+const FEW: usize = 20_000;
+/// The rules from `Keep::Ended` to `Keep::DeadWithKey` all count from a job's end.
+const ENDED: &str = "WHERE keep > 0 AND keep IN (1, 2, 3, 4)";
+
 /// Which jobs a query is about.
 pub struct Selection(Filter);
 
@@ -70,17 +75,41 @@ impl Selection {
             )
     }
 
+    /// Whether there is a period, and few jobs of any sort ended in it.
+    pub(super) async fn has_quiet_period(&self, session: &mut Session) -> super::Result<bool> {
+        if self.period().is_none() {
+            return Ok(false);
+        }
+        let jobs = self.by_period(Sql::new("SELECT count(*) FROM (SELECT 1 FROM jobs").push(ENDED));
+        Ok(session.count(jobs.push("LIMIT ?) AS few").bind(FEW)).await? < FEW as u64)
+    }
+
     /// Adds `FROM jobs WHERE` and all the conditions, by way of the index on when jobs ended.
-    pub(super) fn in_period(&self, sql: Sql, session: &Session, (since, until): (i64, i64)) -> Sql {
-        let sql = sql.push(session.either("FROM jobs j INDEXED BY jobs_by_age", "FROM jobs j"));
-        let sql = sql.push("WHERE").push(ENDED_IN).bind(since).bind(until);
-        self.by_lane(sql.push("AND (j.lane, j.state) IN (SELECT lane, state FROM lanes t WHERE TRUE"))
-            .push(")")
+    pub(super) fn in_period(&self, sql: Sql, session: &Session) -> Sql {
+        let sql = sql.push(session.either("FROM jobs INDEXED BY jobs_by_age", "FROM jobs")).push(ENDED);
+        let lanes = "AND (lane, state) IN (SELECT lane, state FROM lanes t WHERE TRUE";
+        self.by_lane(self.by_period(sql).push(lanes)).push(")")
+    }
+
+    /// Adds `FROM lanes, jobs WHERE` and all the conditions.
+    pub(super) fn in_lanes(&self, sql: Sql, session: &Session) -> Sql {
+        let sql =
+            sql.push("FROM lanes t CROSS JOIN jobs j").push(session.either("INDEXED BY jobs_by_lane", ""));
+        self.by_lane(self.in_one_lane(sql))
+    }
+
+    /// Adds `WHERE` and the conditions for `jobs j` to be in the lane `t`, and in the period.
+    pub(super) fn in_one_lane(&self, sql: Sql) -> Sql {
+        let sql = sql.push("WHERE t.jobs > 0 AND j.lane = t.lane AND j.state = t.state");
+        // In the other states, `since` is not the time of an end.
+        self.by_period(sql.push(if self.period().is_some() { "AND t.state IN (5, 6, 7)" } else { "" }))
+    }
+
+    fn by_period(&self, sql: Sql) -> Sql {
+        sql.push_some("AND since >= ?", self.period().map(|(since, _)| since))
+            .push_some("AND since < ?", self.period().map(|(_, until)| until))
     }
 }
-
-/// The rules from `Keep::Ended` to `Keep::DeadWithKey` all count from a job's end.
-pub(super) const ENDED_IN: &str = "keep > 0 AND keep IN (1, 2, 3, 4) AND since >= ? AND since < ?";
 
 fn set(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)

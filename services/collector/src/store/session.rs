@@ -45,9 +45,13 @@ impl Session {
         Self { connection: Connection::Postgres(connection), is_waiting: false, is_in_transaction: false }
     }
 
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self.connection, Connection::Sqlite(_))
+    }
+
     /// Picks what suits this database.
     pub fn either<T>(&self, sqlite: T, postgres: T) -> T {
-        if matches!(self.connection, Connection::Sqlite(_)) { sqlite } else { postgres }
+        if self.is_sqlite() { sqlite } else { postgres }
     }
 
     pub async fn begin(mut self) -> Result<Self> {

@@ -12,10 +12,14 @@ impl Store {
     pub async fn count(&self, selection: &Selection) -> Result<u64> {
         let mut session = self.read().await?;
         let rows = Sql::new("SELECT count(*)");
-        let count = match selection.period() {
-            _ if selection.searches_failures() => selection.in_failures(rows, &session),
-            Some(period) => selection.in_period(rows, &session, period),
-            None => selection.by_lane(Sql::new("SELECT CAST(sum(jobs) AS BIGINT) FROM lanes t WHERE TRUE")),
+        let count = if selection.searches_failures() {
+            selection.in_failures(rows, &session)
+        } else if selection.has_quiet_period(&mut session).await? {
+            selection.in_period(rows, &session)
+        } else if selection.period().is_some() {
+            selection.in_lanes(rows, &session)
+        } else {
+            selection.by_lane(Sql::new("SELECT CAST(sum(jobs) AS BIGINT) FROM lanes t WHERE TRUE"))
         };
         session.count(count).await
     }

@@ -1,7 +1,7 @@
 //! Which databases a collector takes, and what it says about the others.
 
 use jetjobs_broker::Port;
-use jetjobs_core::wire::State;
+use jetjobs_core::wire::{Filter, State};
 use jetjobs_runtime::Config;
 use sqlx::postgres::PgConnectOptions;
 use tokio::{
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     database::Engine,
-    events::{job, queued},
+    events::{job, queued, replayed},
     rig::{PATIENCE, Rig, counted},
 };
 
@@ -41,6 +41,27 @@ async fn a_newer_database_and_another_pipelines_are_refused(engine: Engine) {
     assert!(said.contains("needs a database or schema of its own"), "{said}");
 }
 
+/// The dump is of a database that the first release wrote. It is never regenerated.
+#[tokio::test]
+async fn a_database_of_the_first_version_still_works() {
+    let mut rig = Rig::without_collector(Engine::Sqlite, "").await;
+    std::fs::create_dir(rig.database.file().parent().unwrap()).unwrap();
+    std::fs::write(rig.database.file(), "").unwrap();
+    rig.database.run(include_str!("version-1.sql")).await;
+    rig.start_collector();
+    let stats = rig.settled().await;
+    assert_eq!([State::Queued, State::Dead].map(|state| counted(&stats, state)), [(1, 0), (1, 1)]);
+    assert_eq!((counted(&stats, State::Succeeded).1, stats.set_aside), (1, 1));
+
+    let filter = Filter { error_group: "no route to host #".into(), ..Filter::default() };
+    let dead = rig.pipeline.get(rig.listed(&filter, 5).await[0]).await.unwrap().job.unwrap();
+    rig.expect_letters([&dead]).await;
+    let stats = rig.store([queued(&replayed(&dead))]).await;
+    assert_eq!([State::Queued, State::Dead].map(|state| counted(&stats, state)), [(2, 0), (0, 1)]);
+    let filter = Filter { state: State::Queued.into(), kind: dead.kind, ..Filter::default() };
+    assert_eq!(rig.listed(&filter, 5).await.len(), 2);
+}
+
 #[tokio::test]
 async fn a_wrong_url_is_named_without_its_password() {
     let folder = tempfile::tempdir().unwrap();
@@ -62,7 +83,7 @@ async fn a_wrong_url_is_named_without_its_password() {
 async fn a_collector_waits_for_postgres_to_come_up() {
     let (mut rig, port) = (Rig::without_collector(Engine::Postgres, "").await, Port::reserve().unwrap());
     let real: PgConnectOptions = rig.database.url.parse().unwrap();
-    let listener = TcpListener::bind(("127.0.0.1", port.number())).await.unwrap();
+    let listener = TcpListener::bind(port.address()).await.unwrap();
     rig.config.store.url =
         format!("{}&host=127.0.0.1&port={}", rig.database.url, port.number()).as_str().into();
     rig.start_collector();

@@ -22,8 +22,7 @@ on_both_databases!(
 
 async fn expect_readiness(port: &Port, text: &str) {
     let probe = async || {
-        let (mut socket, mut reply) =
-            (TcpStream::connect(("127.0.0.1", port.number())).await.ok()?, String::new());
+        let (mut socket, mut reply) = (TcpStream::connect(port.address()).await.ok()?, String::new());
         socket.write_all(b"GET /readyz HTTP/1.0\r\nHost: localhost\r\n\r\n").await.ok()?;
         socket.read_to_string(&mut reply).await.ok()?;
         reply.contains(text).then_some(())
@@ -33,7 +32,7 @@ async fn expect_readiness(port: &Port, text: &str) {
 
 async fn probed(engine: Engine) -> (Rig, Port) {
     let (mut rig, port) = (Rig::without_collector(engine, "").await, Port::reserve().unwrap());
-    rig.config.ops.listen = Some(([127, 0, 0, 1], port.number()).into());
+    rig.config.ops.listen = Some(port.address());
     rig.start_collector();
     expect_readiness(&port, "200 OK").await;
     (rig, port)

@@ -85,9 +85,13 @@ async fn a_long_period_is_listed_like_a_short_one(engine: Engine) {
     .await;
     for end in [50, 20_050] {
         let filter = Filter { since: now, until: now + end as i64, ..Filter::default() };
-        let page =
-            rig.pipeline.list(List { filter: Some(filter), limit: 2, ..List::default() }).await.unwrap();
+        let page = rig
+            .pipeline
+            .list(List { filter: Some(filter.clone()), limit: 2, ..List::default() })
+            .await
+            .unwrap();
         assert!(page.records.iter().flat_map(|record| &record.job).eq(jobs[..end].iter().rev().take(2)));
+        assert_eq!(rig.pipeline.count(filter).await.unwrap(), end as u64);
     }
 }
 
