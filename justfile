@@ -40,7 +40,7 @@ bench *arguments:
 
 # Inject faults from a seed, then check that no job was lost
 chaos *arguments:
-    cargo run --release -p jetjobs-tests -- chaos "$@"
+    cargo run --release -p jetjobs-tests -- "$@"
 
 # Test the image and the Compose stack: scaling, restarts, traces, a custom handler
 test-compose:

@@ -8,7 +8,8 @@
 name: jetjobs-cluster
 
 x-environment: &environment
-  JETJOBS_NATS__URL: nats://nats:4222,nats://nats-2:4222,nats://nats-3:4222
+  JETJOBS_NATS__URL: &servers nats://nats:4222,nats://nats-2:4222,nats://nats-3:4222
+  NATS_URL: *servers
   JETJOBS_NATS__REPLICAS: "3"
 
 # Started, not healthy: two brokers of the three are enough.

@@ -65,6 +65,8 @@ services:
       # Only while the port is published on 127.0.0.1. Host and Origin are still checked.
       JETJOBS_HTTP__ALLOW_UNAUTHENTICATED: "true"
       JETJOBS_HTTP__TRACE_URL: http://127.0.0.1:${JETJOBS_JAEGER_PORT:-16686}/trace/{trace_id}
+      # For `docker compose exec dispatcher jetjobs doctor`.
+      NATS_URL: nats://nats:4222
     ports:
       - 127.0.0.1:${JETJOBS_PORT:-8080}:8080
     volumes:

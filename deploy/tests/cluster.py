@@ -1,0 +1,66 @@
+"""`just test-cluster`: jobs go on while the overlay loses one part after another."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Callable
+
+from load import load
+from stack import Json, Stack, built, docker, expect, step, until
+
+
+def streams(stack: Stack) -> dict[str, Json]:
+    url = "http://127.0.0.1:8222/jsz?streams=true&config=true"
+    report = json.loads(stack.compose("exec", "-T", "nats", "wget", "-qO-", url))
+    return {it["name"]: it for it in report["account_details"][0]["stream_detail"]}
+
+
+def goes_on(stack: Stack, accepted: list[str]) -> None:
+    """Waits until a job that is submitted after this call is known to have run."""
+    mark = len(accepted) + 50
+    until("more jobs to be accepted", lambda: len(accepted) > mark)
+    stack.second_api.reaches(accepted[mark], "succeeded")
+
+
+def submitter(stack: Stack) -> Callable[[str], str]:
+    """Takes the dispatchers in turn, and resends under the same key until one accepts."""
+    apis = itertools.cycle([stack.api, stack.second_api])
+    return lambda key: until("a 2xx", lambda: next(apis).submit("ledger", key=key))
+
+
+def main() -> None:
+    with built("deploy/compose.cluster.yaml") as stack:
+        with step("the cluster comes up healthy, with three copies of every stream"):
+            stack.up("--scale", "worker=2")
+            copies = {it["config"]["num_replicas"] for it in streams(stack).values()}
+            expect("replicas", copies, {3})
+            expect("collectors", len(stack.containers("collector")), 2)
+
+        with load(submitter(stack)) as accepted:
+            goes_on(stack, accepted)
+            leader = until("a leader", lambda: streams(stack)["job-inbox"]["cluster"].get("leader"))
+            for service in [leader, "dispatcher", "collector"]:
+                with step(f"jobs go on after kill -9 of {service}"):
+                    docker("kill", stack.containers(service)[0]["Id"])
+                    goes_on(stack, accepted)
+            with step("jobs run while Postgres is away, and are stored afterwards"):
+                stack.compose("kill", "postgres")
+                mark = len(stack.ledger()) + 100
+                until("more runs", lambda: len(stack.ledger()) > mark)
+                stack.up("--scale", "worker=2")
+                goes_on(stack, accepted)
+
+        with step("every accepted job has run and succeeded, and no other"):
+            all_done = {"succeeded": len(accepted)}
+            until("every job to succeed", lambda: stack.api.counts() == all_done)
+            runs = Counter(job for job, _ in stack.ledger())
+            expect("jobs run or accepted, but not both", set(runs) ^ set(accepted), set())
+            # Losing a broker can lose an ack. Such a job runs again, but never silently.
+            again = {job: count for job, count in runs.items() if count > 1}
+            hidden = [it for it in again if len(stack.api.job(it)["attempts"]) < again[it]]
+            expect("jobs with more runs than they show", hidden, [])
+            print(f"{len(accepted)} jobs, of which {len(again)} ran more than once")
+
+
+if __name__ == "__main__":
+    main()
