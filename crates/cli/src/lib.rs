@@ -1,6 +1,7 @@
 //! The jetjobs command line.
 
 mod api;
+mod bench;
 mod exit;
 mod files;
 mod heal;
@@ -61,6 +62,8 @@ enum Command {
     Schedule(manage::schedule::Command),
     #[command(flatten)]
     Heal(heal::Command),
+    /// Measure the throughput and latency of a running pipeline
+    Bench(bench::Args),
     /// Fetch or find the nats-server that `demo` and `dev` run
     #[command(subcommand)]
     Broker(local::broker::Command),
@@ -109,6 +112,7 @@ impl Cli {
             Command::Queue(command) => command.run(&target.api()?, json).await,
             Command::Schedule(command) => command.run(&target.api()?, json).await,
             Command::Heal(command) => command.run().await,
+            Command::Bench(args) => args.run(&target.api()?, json).await,
             Command::Broker(command) => command.run(json).await,
             Command::Completions { shell } => {
                 // Straight to a closed pipe, the generator would panic.
