@@ -5,6 +5,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use opentelemetry::{Key, KeyValue, trace::TracerProvider};
+use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, WithHttpConfig};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
@@ -55,8 +56,13 @@ pub(super) fn provider(service_name: &str) -> anyhow::Result<Option<SdkTracerPro
     if let Some((protocol, name)) = setting("PROTOCOL") {
         ensure!(protocol == "http/protobuf", "{name}: only http/protobuf is supported, usually on port 4318");
     }
-    let otlp =
-        opentelemetry_otlp::SpanExporter::builder().with_http().build().context("OTEL_EXPORTER_OTLP_*")?;
+    let mut otlp = opentelemetry_otlp::SpanExporter::builder().with_http();
+    if endpoint.starts_with("http:") {
+        let millis = setting("TIMEOUT").and_then(|(millis, _)| millis.parse().ok());
+        let timeout = millis.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis);
+        otlp = otlp.with_http_client(plain_client(timeout)?);
+    }
+    let otlp = otlp.build().context("OTEL_EXPORTER_OTLP_*")?;
     let exporter = Watched { otlp, is_failing: AtomicBool::new(false) };
     let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batching()).build();
     // The builder reads the sampler and the span limits from the environment.
@@ -66,6 +72,13 @@ pub(super) fn provider(service_name: &str) -> anyhow::Result<Option<SdkTracerPro
             .with_span_processor(processor)
             .build(),
     ))
+}
+
+/// The exporter's own client cannot be built on a system that has no root certificates.
+fn plain_client(timeout: Duration) -> anyhow::Result<reqwest::blocking::Client> {
+    let builder = reqwest::blocking::Client::builder().tls_certs_only([]).timeout(timeout);
+    // On a thread of its own, because a blocking client must not be built within a runtime.
+    Ok(std::thread::spawn(|| builder.build()).join().ok().context("cannot start an HTTP client")??)
 }
 
 /// Exports handlers' own `tracing` spans, whatever the log level.
