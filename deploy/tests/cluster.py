@@ -47,7 +47,7 @@ def main() -> None:
                 stack.compose("kill", "postgres")
                 mark = len(stack.ledger()) + 100
                 until("more runs", lambda: len(stack.ledger()) > mark)
-                stack.up("--scale", "worker=2")
+                stack.compose("start", "postgres")
                 goes_on(stack, accepted)
 
         with step("every accepted job has run and succeeded, and no other"):
