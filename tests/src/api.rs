@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use reqwest::{
     Client, Method, RequestBuilder,
-    header::{CONTENT_TYPE, HeaderMap},
+    header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -84,6 +84,13 @@ impl Reply {
         serde_json::from_str(&self.text).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 
+    /// Asserts that this is 429 or 503, says when to try again, and names `cause`.
+    #[track_caller]
+    pub fn assert_refused(&self, cause: &str) {
+        let is_refusal = [429, 503].contains(&self.status) && self.headers.contains_key(RETRY_AFTER);
+        assert!(is_refusal && self.text.contains(cause), "not refused for {cause}: {self:?}");
+    }
+
     /// The id in the answer to a submit, which must have succeeded.
     #[track_caller]
     pub fn id(&self) -> Uuid {
@@ -124,6 +131,15 @@ impl Api {
     /// Submits a job, which must be accepted.
     pub async fn submit(&self, job: impl Serialize) -> Uuid {
         self.try_submit(job).await.id()
+    }
+
+    /// Submits a job, again for as long as the answer is "try again". Give it a key.
+    pub async fn insist(&self, job: impl Serialize) -> Reply {
+        let answered =
+            async || Some(self.try_submit(&job).await).filter(|reply| ![0, 429, 503].contains(&reply.status));
+        let reply = until_some("a job to be accepted", answered).await;
+        assert!(reply.is_success(), "refused: {reply:?}");
+        reply
     }
 
     /// Submits a job once.

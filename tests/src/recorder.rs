@@ -62,11 +62,11 @@ async fn act(script: Script, cx: Context<File>) -> Result<Answer, JobError> {
             sleep(Duration::from_millis(ms)).await;
             answer(0)
         }
-        Act::AwaitGate => {
+        Act::AwaitGate | Act::FailAtGate => {
             while !Path::new(GATE).exists() {
                 sleep(GLANCE).await;
             }
-            answer(0)
+            if act == Act::AwaitGate { answer(0) } else { Err(JobError::retry("told to fail")) }
         }
         Act::BlockUntilGate => {
             while !Path::new(GATE).exists() {
@@ -74,7 +74,8 @@ async fn act(script: Script, cx: Context<File>) -> Result<Answer, JobError> {
             }
             answer(0)
         }
-        Act::Fail => Err(JobError::retry("told to fail")),
+        Act::FailOnAttempt(attempt) if attempt != cx.attempt() => answer(0),
+        Act::Fail | Act::FailOnAttempt(_) => Err(JobError::retry("told to fail")),
         Act::FailForGood => Err(JobError::permanent("told to fail for good")),
         Act::Hang => std::future::pending().await,
         Act::Panic => {

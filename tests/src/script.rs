@@ -23,6 +23,10 @@ pub enum Act {
     BlockUntilGate,
     /// Fails, to be retried.
     Fail,
+    /// Fails on this attempt, and succeeds on any other.
+    FailOnAttempt(u32),
+    /// Waits for the gate, then fails.
+    FailAtGate,
     /// Fails for good.
     FailForGood,
     /// Never returns.

@@ -1,0 +1,96 @@
+//! Each service dies between each publish, confirmation, commit and ack.
+
+use jetjobs_tests::*;
+
+macro_rules! crash_tests {
+    ($($name:ident: $scenario:expr;)*) => {$(
+        #[tokio::test]
+        #[cfg_attr(not(debug_assertions), ignore = "release builds have no crash points")]
+        async fn $name() {
+            $scenario.await;
+        }
+    )*};
+}
+
+crash_tests! {
+    dispatcher_after_reserving_a_key: submitting("submit-after-reserve", false);
+    dispatcher_after_publishing_a_job: submitting("submit-after-publish", true);
+    dispatcher_after_its_first_event: submitting("submit-after-event", true);
+    forwarder_before_its_event: forwarding("hop-before-event");
+    forwarder_after_its_event: forwarding("hop-after-event");
+    forwarder_after_publishing: forwarding("hop-after-publish");
+    worker_before_the_run: working("worker-before-run", &[Act::Succeed], 1);
+    worker_before_reporting_a_success: working("hop-before-event", &[Act::Succeed], 2);
+    worker_after_reporting_a_success: working("hop-after-event", &[Act::Succeed], 2);
+    worker_before_reporting_a_failure: working("hop-before-event", &[Act::Fail, Act::Fail, Act::Succeed], 3);
+    worker_after_reporting_a_failure: working("hop-after-event", &[Act::Fail, Act::Fail, Act::Succeed], 3);
+    // The redelivery fails too, and its retry is dropped as a repeat of the first.
+    worker_after_publishing_a_retry: working("hop-after-publish", &[Act::FailOnAttempt(1)], 3);
+    collector_before_its_commit: collecting("collector-before-commit");
+    collector_after_its_commit: collecting("collector-after-commit");
+    collector_after_the_dead_letters: collecting("collector-after-dead-letters");
+}
+
+async fn crashes_and_returns(rig: &mut Rig, process: ProcessId, point: &str) {
+    assert!(!rig.exited(process).await.success());
+    assert!(rig.log(process).contains(&format!("crashing at {point}")));
+    rig.restart(process).await;
+}
+
+async fn submitting(point: &str, was_stored: bool) {
+    let mut rig = Rig::new().await;
+    let dispatcher = rig.start(Service::dispatcher().crash_at(point)).await;
+    rig.spawn(Service::collector()).await;
+    rig.spawn(Service::recorder()).await;
+    let (api, keyed) = (rig.api_of(dispatcher), job([Act::Succeed]).keyed());
+    assert_eq!(api.try_submit(&keyed).await.status, 0);
+    crashes_and_returns(&mut rig, dispatcher, point).await;
+
+    let resent = api.try_submit(&keyed).await;
+    assert_eq!(resent.json()["duplicate"], was_stored);
+    assert_eq!(api.ended(resent.id()).await.state, State::Succeeded);
+    rig.verify().await;
+    assert_eq!(rig.runs().len(), 1);
+}
+
+async fn forwarding(point: &str) {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let first = rig.dispatcher();
+    // The job falls due only after a failure, and by then only the doomed dispatcher is there.
+    let id = api.submit(job([Act::Fail, Act::Succeed]).with("backoff", json!(["200ms"]))).await;
+    rig.stop(first).await;
+    let doomed = rig.spawn(Service::dispatcher().crash_at(point)).await;
+    rig.spawn(Service::recorder()).await;
+    crashes_and_returns(&mut rig, doomed, point).await;
+
+    rig.verify().await;
+    assert_eq!((rig.api_of(doomed).job(id).await.state, rig.runs().len()), (State::Succeeded, 2));
+}
+
+async fn working(point: &str, acts: &[Act], runs: usize) {
+    let mut rig = Rig::builder().config("[queues.default]\nlease = '2s'\nbackoff = ['200ms']").start().await;
+    let api = rig.serve().await;
+    let id = api.submit(job(acts)).await;
+    let worker = rig.spawn(Service::recorder().crash_at(point)).await;
+    crashes_and_returns(&mut rig, worker, point).await;
+
+    rig.verify().await;
+    assert_eq!((api.job(id).await.state, rig.runs().len()), (State::Succeeded, runs));
+}
+
+async fn collecting(point: &str) {
+    let mut rig = Rig::new().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    let api = rig.api_of(dispatcher);
+    api.submit_all([job([Act::Succeed]), job([Act::FailForGood])]).await;
+    rig.spawn(Service::recorder()).await;
+    // So that the batch it dies on holds both ends.
+    until("both jobs to have run", async || rig.messages("job-inbox").await == 0).await;
+    let collector = rig.spawn(Service::collector().crash_at(point)).await;
+    crashes_and_returns(&mut rig, collector, point).await;
+
+    rig.verify().await;
+    let totals = api.fetch::<Value>("/v1/stats").await["totals"].take();
+    assert_eq!((&totals["succeeded"], &totals["dead"], rig.runs().len()), (&json!(1), &json!(1), 2));
+}

@@ -1,0 +1,116 @@
+//! Jobs that other systems leave running, or in their stream, for ever.
+
+use std::time::Duration;
+
+use jetjobs_core::{
+    broker::{Pull, Puller, Receipt},
+    wire::{Message, Record},
+};
+use jetjobs_tests::*;
+use tokio::time::sleep;
+
+#[tokio::test]
+async fn a_job_whose_worker_is_always_killed_becomes_one_dead_letter() {
+    let mut rig = Rig::builder().set("queues.default.lease", "1s").start().await;
+    let api = rig.serve().await;
+    let collector = rig.collectors()[0];
+    rig.stop(collector).await;
+    let worker = rig.start(Service::recorder()).await;
+    let doomed = job([Act::Hang]);
+    let id = api.submit(&doomed).await;
+
+    let mut kills = 0;
+    until("the inbox to be empty", async || {
+        if rig.runs().len() > kills {
+            kills += 1;
+            rig.kill(worker).await;
+            rig.revive(worker);
+        }
+        rig.messages("job-inbox").await == 0
+    })
+    .await;
+    assert!((3..=5).contains(&kills), "{kills} runs");
+
+    rig.restart(rig.dispatcher()).await;
+    rig.restart(collector).await;
+    assert_eq!(api.ended(id).await.dead_reason, Some(DeadReason::Crashed));
+    until("one dead letter", async || rig.messages("job-dlq").await == 1).await;
+    let letter = rig.pipeline().await.broker().last_message("job-dlq", "jobs.dlq.>").await.unwrap().unwrap();
+    let letter = JobInfo::from_record(Record::decode(letter.payload).unwrap());
+    assert_eq!((letter.id, letter.dead_reason), (id, Some(DeadReason::Crashed)));
+    assert_eq!(
+        serde_json::from_str::<Value>(letter.payload.unwrap().get()).unwrap(),
+        json!(doomed)["payload"]
+    );
+}
+
+#[tokio::test]
+async fn every_job_ends_while_workers_and_the_collector_are_killed() {
+    let mut rig = Rig::builder().set("queues.default.lease", "2s").start().await;
+    let api = rig.serve().await;
+    let victims =
+        [rig.start(Service::recorder()).await, rig.start(Service::recorder()).await, rig.collectors()[0]];
+
+    let hanging = job([Act::Hang]).with("timeout", "3s").with("backoff", json!(["100ms"])).max_attempts(2);
+    let hanging = api.submit(hanging).await;
+    api.submit_all((1..500).map(|_| job([Act::Sleep(150)]))).await;
+    let mut rng = fastrand::Rng::with_seed(5);
+    for victim in [0, 2, 1, 2, 0, 1].map(|index| victims[index]) {
+        sleep(Duration::from_millis(rng.u64(50..500))).await;
+        rig.kill(victim).await;
+        rig.restart(victim).await;
+    }
+
+    rig.verify().await;
+    assert_eq!(api.job(hanging).await.dead_reason, Some(DeadReason::Exhausted));
+    assert_eq!(api.counts().await[&State::Succeeded], 499);
+}
+
+#[tokio::test]
+async fn jobs_that_the_server_gave_up_on_end_all_the_same() {
+    exhaust_and_recover(false).await;
+}
+
+#[tokio::test]
+async fn they_end_even_if_the_advisories_are_lost() {
+    exhaust_and_recover(true).await;
+}
+
+async fn exhaust_and_recover(loses_advisories: bool) {
+    const JOBS: usize = 5;
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    api.submit_all((0..JOBS).map(|_| job([Act::Succeed]))).await;
+    assert_eq!(rig.messages("job-advisories").await, 0);
+    // Or it would put the setting right before any job had exhausted it.
+    rig.stop(rig.dispatcher()).await;
+
+    let broker = rig.pipeline().await.broker().clone();
+    let consumer = async || broker.consumer_info("job-inbox", "queue-default").await.unwrap().unwrap();
+    let mut config = consumer().await.config;
+    config.insert("max_deliver".into(), 2.into());
+    let update = json!({"stream_name": "job-inbox", "config": config});
+    broker.api::<Value>("CONSUMER.CREATE.job-inbox.queue-default", &update).await.unwrap();
+    let mut puller = Puller::new(&broker, "job-inbox", "queue-default");
+    until("the server to give up on every job", async || {
+        let mut receipts = Vec::new();
+        let pull = Pull { messages: JOBS, bytes: 0, wait: Duration::from_millis(50) };
+        let _ = puller.pull(pull, |delivery| receipts.push(delivery.receipt)).await;
+        for receipt in receipts {
+            let Receipt::Delivered(subject) = receipt else { unreachable!() };
+            broker.announce(subject, "-NAK".into()).await;
+        }
+        rig.messages("job-advisories").await == JOBS as u64
+    })
+    .await;
+    assert_eq!(rig.messages("job-inbox").await, JOBS as u64);
+    if loses_advisories {
+        broker.purge("job-advisories", ">").await.unwrap();
+    }
+
+    rig.restart(rig.dispatcher()).await;
+    until("the setting to be put right", async || consumer().await.config["max_deliver"] == -1).await;
+    rig.start(Service::recorder()).await;
+    rig.verify().await;
+    assert_eq!((api.counts().await[&State::Succeeded], rig.runs().len()), (JOBS as u64, JOBS));
+}

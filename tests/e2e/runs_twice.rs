@@ -1,0 +1,103 @@
+//! Healthy jobs that other systems run again.
+
+use std::time::Duration;
+
+use jetjobs_tests::*;
+use tokio::time::sleep;
+
+const LEASE: Duration = Duration::from_secs(2);
+
+async fn short_lease() -> Rig {
+    Rig::builder().set("queues.default.lease", "2s").start().await
+}
+
+#[tokio::test]
+async fn jobs_longer_than_their_lease_run_once_and_are_shared() {
+    let mut rig = short_lease().await;
+    let api = rig.serve().await;
+    let one_slot = Service::recorder().set("worker.concurrency", 1);
+    let early = rig.start(one_slot.clone()).await;
+    let ids = api.submit_all((0..10).map(|_| job([Act::Sleep(2500)]))).await;
+    rig.started(ids[0], 1).await;
+    let late = rig.start(one_slot).await;
+
+    rig.verify().await;
+    let runs = rig.runs();
+    assert_eq!(runs.len(), 10);
+    for worker in [early, late] {
+        assert!(runs.iter().any(|run| run.worker == worker), "{runs:?}");
+    }
+}
+
+#[tokio::test]
+async fn handlers_that_block_every_thread_keep_their_leases() {
+    const THREADS: usize = 2;
+    let mut rig = short_lease().await;
+    let api = rig.serve().await;
+    let blocked = rig.start(Service::recorder().env("TOKIO_WORKER_THREADS", THREADS)).await;
+    for _ in 0..THREADS {
+        rig.started(api.submit(job([Act::BlockUntilGate])).await, 1).await;
+    }
+    rig.start(Service::recorder()).await;
+
+    sleep(LEASE * 3).await;
+    for path in ["/healthz", "/readyz"] {
+        assert_eq!(rig.probe(blocked, path).await.status, 200, "{path}");
+    }
+    rig.open_gate();
+    rig.verify().await;
+    assert_eq!(rig.runs().len(), THREADS);
+}
+
+#[tokio::test]
+async fn a_job_delayed_for_ten_leases_runs_once_and_not_early() {
+    let mut rig = Rig::builder().set("queues.default.lease", "1s").start().await;
+    let api = rig.serve().await;
+    let worker = rig.start(Service::recorder()).await;
+    let id = api.submit(job([Act::Succeed]).with("delay", "10s").max_attempts(1)).await;
+    sleep(Duration::from_secs(2)).await;
+    rig.restart(worker).await;
+
+    let ended = api.ended(id).await;
+    rig.verify().await;
+    let [run] = rig.runs()[..] else { panic!("{:?}", rig.runs()) };
+    assert_eq!((ended.state, run.attempt), (State::Succeeded, 1));
+    assert!(run.started_at >= ended.created_at.as_microsecond() + 10_000_000);
+}
+
+#[tokio::test]
+async fn an_unconfirmed_key_outlives_a_broker_restart() {
+    let mut rig = Rig::new().await;
+    let dispatcher = rig.start(Service::dispatcher().crash_at("submit-after-publish")).await;
+    rig.start(Service::collector()).await;
+    rig.start(Service::recorder()).await;
+    let (api, keyed) = (rig.api_of(dispatcher), job([Act::Succeed]).keyed());
+    assert_eq!(api.try_submit(&keyed).await.status, 0);
+    rig.exited(dispatcher).await;
+    rig.restart(dispatcher).await;
+    api.counted(State::Succeeded, 1).await;
+    rig.verify().await;
+
+    rig.restart_node(0).await;
+    let resent = api.insist(&keyed).await;
+    assert_eq!((resent.status, &resent.json()["duplicate"]), (200, &json!(true)));
+    rig.verify().await;
+    assert_eq!(rig.runs().iter().map(|run| run.job).collect::<Vec<_>>(), [resent.id()]);
+}
+
+#[tokio::test]
+async fn a_job_reported_dead_whose_redelivery_succeeds_has_one_end() {
+    let mut rig = short_lease().await;
+    let api = rig.serve().await;
+    let worker = rig.start(Service::recorder().crash_at("hop-after-event")).await;
+    let id = api.submit(job([Act::FailForGood, Act::Succeed])).await;
+    rig.exited(worker).await;
+    assert_eq!(api.ended(id).await.state, State::Dead);
+    rig.restart(worker).await;
+
+    assert_eq!(rig.verify().await.extra_runs, 1);
+    let ended = api.job(id).await;
+    let outcomes: Vec<_> = ended.attempts.iter().map(|attempt| attempt.outcome.unwrap()).collect();
+    assert_eq!((ended.state, outcomes), (State::Dead, vec![Outcome::Failed, Outcome::Succeeded]));
+    assert_eq!(rig.messages("job-dlq").await, 1);
+}
