@@ -127,6 +127,7 @@ pub(crate) fn router(api: &Arc<Api>, health: Health) -> Router {
     guarded
         .with_state(Arc::clone(api))
         .merge(public)
+        .merge(crate::dashboard::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
         .layer(from_fn_with_state(Arc::clone(api), observe::request))

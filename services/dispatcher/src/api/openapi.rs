@@ -48,6 +48,8 @@ use super::{
 )]
 struct Handlers;
 
+/// The routes on which a parameter left blank means "any".
+const SEARCHES: [&str; 3] = ["/v1/jobs", "/v1/dlq/groups", "/v1/dlq/export"];
 /// What any route can answer.
 const REFUSALS: [(&str, &str); 5] = [
     ("400", "The request is wrong, and `field` says where. Nothing was stored."),
@@ -71,6 +73,10 @@ pub(super) fn document() -> Value {
             let roles = roles_for(&method, route).iter().map(|role| json!({ "token": [role] }));
             operation["security"] = roles.chain([json!({})]).collect();
             add_refusals(operation);
+            if SEARCHES.contains(&route.as_str()) && method == Method::GET {
+                let parameters = operation["parameters"].as_array_mut().into_iter().flatten();
+                parameters.for_each(|parameter| parameter["allowEmptyValue"] = true.into());
+            }
         }
     }
     document

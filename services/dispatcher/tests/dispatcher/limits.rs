@@ -96,3 +96,20 @@ async fn a_connection_too_many_is_told_so() {
     }
     stack.ready().await;
 }
+
+#[tokio::test]
+async fn a_client_that_does_not_read_its_answer_gives_the_memory_back() {
+    const SIZE: usize = 16 << 20;
+    let mut stack =
+        Stack::bare("limits.body = '16MiB'\nhttp = { body_memory = '1MiB', body_timeout = '3s' }").await;
+    stack.add_collector().await;
+    let accepted = stack.post("/v1/jobs/raw?kind=echo", "x".repeat(SIZE)).await.ok(202);
+    let path = format!("/v1/jobs/{}/payload", accepted["id"].as_str().unwrap());
+    let mut stalled = Vec::new();
+    for _ in 0..2 {
+        let mut stream = stack.dial(&format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n")).await;
+        read_until(&mut stream, "200 OK").await;
+        stalled.push(stream);
+    }
+    eventually("a third download", async || (stack.get(&path).await.bytes.len() == SIZE).then_some(())).await;
+}

@@ -43,7 +43,10 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 /// If the upload cannot be read to its end, the last answer says so.
 #[utoipa::path(
     post, path = "/v1/jobs/bulk", tag = "jobs", operation_id = "submitJobs",
-    request_body(content = Option<NewJob>, content_type = "application/x-ndjson", description = "A job on each line."),
+    request_body(
+        description = "A job on each line, whatever the Content-Type.",
+        content((Option<NewJob> = "application/x-ndjson"), (Option<String> = "text/plain")),
+    ),
     responses((status = 200, description = "An answer on each line.", body = BulkAnswer, content_type = "application/x-ndjson")),
 )]
 pub(super) async fn submit(State(api): State<Arc<Api>>, headers: HeaderMap, body: Body) -> Result<Response> {
