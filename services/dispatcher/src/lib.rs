@@ -2,6 +2,7 @@
 
 pub mod api;
 mod background;
+mod dashboard;
 mod server;
 mod startup;
 

@@ -1,0 +1,83 @@
+// Dead letters: grouped by their error, and the jobs of one group.
+
+import { download, get } from "../api.js";
+import { h } from "../dom.js";
+import { count, plural, sum } from "../format.js";
+import { href } from "../route.js";
+import { act } from "../ui/actions.js";
+import { filterOf, filters, isFiltered } from "../ui/filters.js";
+import { jobTable, loadJobs } from "../ui/job-table.js";
+import { button, chips, heading, meter, muted, table, when } from "../ui/parts.js";
+import { empty } from "../ui/states.js";
+import { purge, replay } from "./triage.js";
+
+/** The API lists no more. */
+const MAX_GROUPS = 1000;
+
+const narrowed = (query, { pattern, queue, kind }) => ({ ...query, queue, kind, error_group: pattern });
+
+export const groupHref = (group, query) => href("dead", narrowed(query, group));
+
+export const deadLetters = {
+  title: "Dead letters",
+  async load({ query }) {
+    const [{ groups }, page] = await Promise.all([get("dlq/groups", filterOf(query)), query.error_group && loadJobs(query, "dead")]);
+    return { groups, page };
+  },
+  // Grouping reads every dead letter.
+  pace: () => 5000,
+  view: ({ groups, page }, route) => (page ? oneGroup(groups, page, route) : allGroups(groups, route)),
+};
+
+const total = (groups) => sum(groups.map((group) => group.count));
+
+function bulkActions(groups, query, suffix) {
+  const save = act(() => download("dead-letters.jsonl", "dlq/export", filterOf(query)));
+  return (
+    groups.length > 0 && [
+      button("download", "Export", save),
+      button("trash", `Purge ${suffix}`, purge(filterOf(query), groups)),
+      button("replay", `Replay ${suffix}`, replay(filterOf(query), groups), { class: "primary" }),
+    ]
+  );
+}
+
+function allGroups(groups, route) {
+  const { query } = route;
+  const summary = groups.length > 0 ? `${plural(total(groups), "job")} in ${plural(groups.length, "group")}. ` : "";
+  const groupActions = (group) => {
+    const filter = filterOf(narrowed(query, group));
+    return h("div.actions", button("replay", "Replay", replay(filter, [group])), button("trash", "Purge", purge(filter, [group])));
+  };
+  const columns = [
+    ["Error", (group) => h("div.group", h("a", { href: groupHref(group, query) }, h("code", group.pattern)), origin(group)), "lead fill"],
+    ["Jobs", (group) => h("span.inline", { "data-tone": "dead" }, h("strong", count(group.count)), meter(group.count / groups[0].count, "Share of the largest group")), "number"],
+    ["First", (group) => when(group.first_at), "number"],
+    ["Last", (group) => when(group.last_at), "number"],
+    ["Actions", groupActions, "controls"],
+  ];
+  const nothing = isFiltered(query)
+    ? empty("search", "No dead letter matches", "Clear the filters to see them all.")
+    : empty("check", "No dead letters", "A job lands here when it has used all its attempts, or fails for good.");
+  return [
+    heading("Dead letters", `${summary}Errors that differ only in numbers and ids, shown as #, share a group.`, bulkActions(groups, query, isFiltered(query) ? "these" : "all")),
+    filters(route),
+    h(
+      "section.card",
+      groups.length > 0 ? table(groups, (group) => `${group.queue} ${group.kind} ${group.pattern}`, columns) : nothing,
+      groups.length >= MAX_GROUPS && h("footer.pager", muted(`These are the ${count(MAX_GROUPS)} largest groups. Filter to see the others.`)),
+    ),
+  ];
+}
+
+const origin = ({ kind, queue }) => muted(kind && [chips([kind]), " in "], queue);
+
+function oneGroup(groups, page, route) {
+  const { query } = route;
+  return [
+    h("a.back", { href: href("dead") }, "← Dead letters"),
+    heading(plural(total(groups), "dead letter"), origin(query), bulkActions(groups, query, "group")),
+    h("section.card.death", { "data-tone": "dead" }, h("pre.error", query.error_group)),
+    h("section.card", groups.length > 0 ? jobTable(page, route) : empty("check", "This group is empty", "Its jobs have been replayed or purged.")),
+  ];
+}

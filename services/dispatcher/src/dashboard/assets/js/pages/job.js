@@ -1,0 +1,111 @@
+// One job: what it is, what became of it, and what can be done about it.
+
+import { ApiError, get, getText, send, session } from "../api.js";
+import { h } from "../dom.js";
+import { dateTime, duration, justAfter, plural, secondsBetween } from "../format.js";
+import { member } from "../json.js";
+import { href, isJobId } from "../route.js";
+import { act, ask, copyButton } from "../ui/actions.js";
+import { bodyCard } from "../ui/body.js";
+import { icon } from "../ui/icons.js";
+import { badge, button, card, facts, heading, meter } from "../ui/parts.js";
+import { groupHref } from "./dead.js";
+import { timeline } from "./timeline.js";
+import { isWaiting, whyWaiting } from "./waiting.js";
+
+/** Each look fetches the bodies again, so a job with large ones is looked at seldom. */
+const LARGE_CHARS = 1 << 20;
+
+const DEAD_REASONS = {
+  exhausted: "It used all its attempts.",
+  permanent: "Its handler said that another attempt is pointless.",
+  crashed: "Its worker died each time it ran.",
+  undecodable: "The message was not a job.",
+};
+
+export const job = {
+  title: "Job",
+  async load({ id }) {
+    if (!isJobId(id)) throw new ApiError(400, "A job's id is a UUID.");
+    const text = await getText(`jobs/${id}`);
+    const job = JSON.parse(text);
+    // These only add to the page, and a submit token may not ask for them.
+    const [workers, group] = await Promise.all([
+      isWaiting(job) ? get("workers").then((answer) => answer.workers, () => null) : null,
+      job.state === "dead" ? groupOf(job).catch(() => null) : null,
+    ]);
+    return { job, workers, group, payload: member(text, "payload"), result: member(text, "result"), size: text.length };
+  },
+  pace: ({ job, size }) => (size > LARGE_CHARS ? 60_000 : job.finished_at ? 10_000 : 1000),
+  view: ({ job, workers, group, payload, result }) => [
+    h("a.back", { href: href("jobs") }, "← Jobs"),
+    heading([job.kind || "Not a job", badge(job.state)], [h("code", job.id), copyButton("id", job.id)], traceLink(job), action(job)),
+    isWaiting(job) && whyWaiting(job, workers),
+    job.state === "running" && job.progress && progress(job.progress),
+    job.state === "dead" && death(job, group),
+    h(
+      "div.columns",
+      h(
+        "div.stack",
+        bodyCard("Payload", job, "payload", payload),
+        job.state === "succeeded" && bodyCard("Result", job, "result", result),
+        card("Timeline", null, timeline(job)),
+      ),
+      card("Details", null, details(job)),
+    ),
+  ],
+};
+
+/** Only the collector knows an error's pattern, so this asks for the group of what died at that instant. */
+async function groupOf({ queue, kind, finished_at }) {
+  const { groups } = await get("dlq/groups", { queue, kind, since: finished_at, until: justAfter(finished_at) });
+  return groups.length === 1 ? groups[0] : null;
+}
+
+function traceLink({ trace_id }) {
+  const template = session.info?.trace_url;
+  if (!trace_id || !/^(https?:)?\//i.test(template)) return null;
+  const url = template.replaceAll("{trace_id}", encodeURIComponent(trace_id));
+  return h("a.button", { href: url, target: "_blank", rel: "noreferrer" }, icon("external"), "Trace");
+}
+
+function action({ id, kind, state, finished_at }) {
+  const change = (verb, outcome) => () => send("POST", `jobs/${id}/${verb}`).then(() => outcome);
+  if (!finished_at) {
+    const content = h("p", state === "running" ? "Its handler is told to stop." : "It will not start.", " You can replay it later.");
+    const submit = change("cancel", "Asked for the job to be cancelled.");
+    return button("cancel", "Cancel job", () => ask({ title: `Cancel this ${kind} job?`, content, confirm: "Cancel job", dismiss: "Keep it", danger: true, submit }));
+  }
+  const submit = change("replay", "Replayed the job.");
+  if (state !== "succeeded") return button("replay", "Replay", act(submit), { class: "primary" });
+  const content = h("p", "It has succeeded already. Whatever it did will be done a second time.");
+  return button("replay", "Replay", () => ask({ title: `Run this ${kind} job again?`, content, confirm: "Replay", submit }));
+}
+
+const progress = ({ fraction, message }) =>
+  card("Progress", h("strong", `${Math.floor(fraction * 100)}%`), h("div.progress", meter(fraction, "Progress"), message && h("p.muted", message)));
+
+function death({ dead_reason, error, queue, kind }, group) {
+  const similar = h("a", { href: group ? groupHref(group) : href("dead", { queue, kind }) }, "Dead letters like this");
+  return h(
+    "section.card.death",
+    { "data-tone": "dead" },
+    h("header", h("h2", DEAD_REASONS[dead_reason] ?? "It is a dead letter."), similar),
+    error && h("pre.error", { tabindex: 0 }, error),
+  );
+}
+
+function details(job) {
+  const time = (value) => value && h("time", { datetime: value, title: value }, dateTime(value));
+  return facts({
+    Queue: h("a", { href: href("jobs", { queue: job.queue }) }, job.queue),
+    Kind: job.kind && h("a", { href: href("jobs", { kind: job.kind }) }, job.kind),
+    Key: job.key && h("code", job.key),
+    Submitted: time(job.created_at),
+    Due: time(job.run_at),
+    Ended: time(job.finished_at),
+    "Time in all": job.finished_at && duration(secondsBetween(job.created_at, job.finished_at)),
+    Replayed: job.replays > 0 && plural(job.replays, "time"),
+    Trace: job.trace_id && h("code", job.trace_id),
+  });
+}

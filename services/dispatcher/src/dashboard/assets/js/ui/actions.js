@@ -1,0 +1,88 @@
+// Changes, and how their outcome is told: at once with a toast, or by way of a dialog.
+
+import { h, render } from "../dom.js";
+import { refresh } from "../live.js";
+import { icon } from "./icons.js";
+import { button } from "./parts.js";
+
+const TOAST_MS = { succeeded: 4000, failed: 12_000 };
+
+function toast(tone, text) {
+  const slot = document.getElementById("toasts").appendChild(document.createElement("div"));
+  render(slot, h("p.toast", { "data-tone": tone }, icon(tone === "failed" ? "alert" : "check"), text));
+  setTimeout(() => slot.remove(), TOAST_MS[tone]);
+}
+
+/** A click handler that does `work`, once at a time, and shows the text it gives or its error. */
+export const act = (work) => async (event) => {
+  const control = event.currentTarget;
+  // Not `disabled`, which would drop the focus.
+  if (control.ariaBusy) return;
+  control.ariaBusy = "true";
+  try {
+    const outcome = await work();
+    if (outcome) toast("succeeded", outcome);
+  } catch (error) {
+    toast("failed", error.message);
+  }
+  await refresh();
+  control.ariaBusy = null;
+};
+
+export const copyButton = (what, text) =>
+  // The clipboard exists only on HTTPS and localhost.
+  navigator.clipboard &&
+  button("copy", null, act(() => navigator.clipboard.writeText(text).then(() => `Copied the ${what}.`)), {
+    class: "quiet",
+    "aria-label": `Copy the ${what}`,
+    title: `Copy the ${what}`,
+  });
+
+/** A labelled control of a dialog. */
+export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
+
+/**
+ * Asks before a change. `submit(values, signal)` makes it and gives a text to show. If it fails, the dialog
+ * stays and says why. Closing the dialog aborts the signal.
+ */
+export function ask({ title, content, confirm, dismiss = "Cancel", danger, submit }) {
+  const dialog = document.body.appendChild(document.createElement("dialog"));
+  const closed = new AbortController();
+  let busy = false;
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (busy) return;
+    const form = event.currentTarget;
+    busy = true;
+    draw();
+    try {
+      toast("succeeded", await submit(Object.fromEntries(new FormData(form)), closed.signal));
+      dialog.close();
+    } catch (error) {
+      if (closed.signal.aborted) return toast("failed", "Stopped. What was done by then stays done.");
+      busy = false;
+      draw(error);
+      form.elements.namedItem(error.field)?.focus();
+    }
+  }
+
+  function draw(error) {
+    const footer = h(
+      "footer.actions",
+      button(null, busy ? "Stop" : dismiss, () => dialog.close(), { autofocus: danger }),
+      h("button.button", { type: "submit", class: danger ? "danger" : "primary", "aria-busy": busy && "true" }, confirm),
+    );
+    const problem = error && h("p.form-error", { role: "alert" }, error.message);
+    render(dialog, h("form", { onsubmit, autocomplete: "off", spellcheck: "false" }, h("h2", title), content, problem, footer));
+  }
+
+  dialog.ariaLabel = title;
+  dialog.onclose = () => {
+    closed.abort();
+    dialog.remove();
+    refresh();
+  };
+  draw();
+  dialog.showModal();
+}

@@ -1,0 +1,43 @@
+// A payload or result: its JSON with every token as it was sent, or a download.
+
+import { download } from "../api.js";
+import { h } from "../dom.js";
+import { bytes } from "../format.js";
+import { indent } from "../json.js";
+import { redraw } from "../live.js";
+import { act, copyButton } from "./actions.js";
+import { button, card, muted } from "./parts.js";
+
+const MAX_SHOWN_BYTES = 64 * 1024;
+let indented = true;
+
+export function jsonBlock(source, label) {
+  const token = ([kind, text]) => (kind === "mark" ? text : h("span", { class: `json-${kind}` }, text));
+  return h("pre.json", { tabindex: 0, "aria-label": label }, indented ? indent(source).map(token) : source);
+}
+
+function toggleIndent() {
+  indented = !indented;
+  redraw();
+}
+
+/** `part` is "payload" or "result", and `source` its JSON, unless the job only describes it. */
+export function bodyCard(title, job, part, source) {
+  const described = job[`${part}_body`];
+  const size = described?.size ?? new Blob([source]).size;
+  const type = described?.content_type ?? "application/json";
+  const name = `${job.id}-${part}.${described ? "bin" : "json"}`;
+  const save = act(() => download(name, `jobs/${job.id}/${part}`));
+  if (described || size > MAX_SHOWN_BYTES) {
+    const why = described ? "It is not JSON, so it is not shown here." : "It is too large to show here.";
+    const offer = h("div.attachment", h("p", h("strong", `${type}, ${bytes(size)}`), muted(why)), button("download", "Download", save));
+    return card(title, null, offer);
+  }
+  const tools = [
+    muted(bytes(size)),
+    button(null, "Indent", toggleIndent, { class: "quiet", "aria-pressed": String(indented) }),
+    copyButton(part, source),
+    button("download", null, save, { class: "quiet", "aria-label": `Download the ${part}`, title: `Download the ${part}` }),
+  ];
+  return card(title, tools, jsonBlock(source, title));
+}

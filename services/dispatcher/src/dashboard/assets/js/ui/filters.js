@@ -1,0 +1,43 @@
+// The search form above a list. It changes the address, and the page follows.
+
+import { h } from "../dom.js";
+import { queues } from "../pulse.js";
+import { go, href, isJobId } from "../route.js";
+import { icon } from "./icons.js";
+
+const HOURS = new Map([["1h", 1], ["24h", 24], ["7d", 7 * 24]]);
+
+/** The API's filter for an address's query. */
+export function filterOf({ queue, kind, error, error_group, within }) {
+  const since = HOURS.has(within) && new Date(Date.now() - HOURS.get(within) * 3_600_000).toISOString();
+  return Object.fromEntries(Object.entries({ queue, kind, error, error_group, since }).filter(([, value]) => value));
+}
+
+export const isFiltered = (query) => Object.keys(filterOf(query)).length > 0;
+
+export function filters({ section, query }) {
+  function onsubmit(event) {
+    event.preventDefault();
+    const values = Object.fromEntries([...new FormData(event.currentTarget)].map(([name, text]) => [name, text.trim()]));
+    if (isJobId(values.error)) go(`jobs/${values.error}`);
+    else go(section, { state: query.state, ...values });
+  }
+  const select = (name, label, options) =>
+    h(
+      "select",
+      { name, "aria-label": label, value: query[name] ?? "", onchange: (event) => event.target.form.requestSubmit() },
+      options.map(([value, text]) => h("option", { key: value, value }, text)),
+    );
+  const names = new Set([...(queues.data ?? []).map((queue) => queue.name), query.queue].filter(Boolean));
+  const search = "Job id, or text in the error";
+  return h(
+    "form.filters",
+    { role: "search", onsubmit, autocomplete: "off", spellcheck: "false" },
+    h("label.search", icon("search"), h("input", { type: "search", name: "error", value: query.error, placeholder: search, "aria-label": search })),
+    h("input", { name: "kind", value: query.kind, placeholder: "Kind", "aria-label": "Kind" }),
+    select("queue", "Queue", [["", "All queues"], ...[...names].map((name) => [name, name])]),
+    select("within", "Ended within", [["", "Any time"], ...[...HOURS.keys()].map((span) => [span, `Ended in the last ${span}`])]),
+    h("button.button", { type: "submit" }, "Search"),
+    isFiltered(query) && h("a.button.quiet", { href: href(section, { state: query.state }) }, "Clear"),
+  );
+}

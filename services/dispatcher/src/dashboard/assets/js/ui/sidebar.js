@@ -1,0 +1,62 @@
+// The navigation, and how the connection stands.
+
+import { session } from "../api.js";
+import { h } from "../dom.js";
+import { compact, words } from "../format.js";
+import { redraw } from "../live.js";
+import { signOut } from "../pages/sign-in.js";
+import { queues, stats } from "../pulse.js";
+import { href } from "../route.js";
+import { nextTheme, theme } from "../theme.js";
+import { icon } from "./icons.js";
+import { button } from "./parts.js";
+
+const SECTIONS = [
+  ["", "Overview"],
+  ["jobs", "Jobs"],
+  ["queues", "Queues"],
+  ["workers", "Workers"],
+  ["dead", "Dead letters"],
+  ["schedules", "Schedules"],
+  ["doctor", "Doctor"],
+];
+
+export function sidebar(route) {
+  const dead = !session.locked && stats.data?.counts.dead;
+  const link = ([section, title]) =>
+    h(
+      "a",
+      { href: href(section), "aria-current": route.section === section && "page" },
+      icon(section || "overview"),
+      title,
+      section === "dead" && dead > 0 && h("span.tally", { "data-tone": "dead" }, compact(dead)),
+    );
+  const [tone, status] = connection();
+  const themeLabel = `Theme: ${theme()}`;
+  return [
+    button(null, "Skip to content", () => document.getElementById("page").focus(), { class: "skip" }),
+    h("a.brand", { href: href("") }, h("img", { src: "assets/icon.svg", alt: "" }), "jetjobs", h("small", session.info?.namespace)),
+    h("nav", { "aria-label": "Pages" }, SECTIONS.map(link)),
+    h(
+      "footer",
+      h("span.status", { "data-tone": tone, title: session.info && `jetjobs ${session.info.version}` }, status),
+      session.info && session.token && button("lock", null, signOut, { class: "quiet", "aria-label": "Sign out", title: "Sign out" }),
+      button(theme(), null, switchTheme, { class: "quiet", "aria-label": themeLabel, title: themeLabel }),
+    ),
+  ];
+}
+
+function connection() {
+  if (session.locked) return ["cancelled", "Signed out"];
+  const error = queues.error ?? stats.error;
+  if (error?.status === 0) return ["dead", "Offline"];
+  if (error && error.status !== 403) return ["warning", "Degraded"];
+  if (!session.info) return ["cancelled", "Connecting"];
+  const { roles } = session.info;
+  return ["succeeded", roles.includes("admin") ? "Live" : `${words(roles.at(-1))} only`];
+}
+
+function switchTheme() {
+  nextTheme();
+  redraw();
+}
