@@ -1,8 +1,8 @@
-use std::{sync::Arc, time::Duration};
+use std::{error::Error as _, io, sync::Arc, time::Duration};
 
 use async_nats::{
-    Client, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Message, Request, RequestErrorKind,
-    Subscriber, connection::State, subject::ToSubject,
+    Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Message, Request,
+    RequestErrorKind, Subscriber, connection::State, rustls, subject::ToSubject,
 };
 use bytes::Bytes;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -100,8 +100,12 @@ impl Broker {
                 observe(&event, &notify);
                 std::future::ready(())
             });
-        let client = nats.secure(options).await?.connect(nats.servers()?).await.map_err(|error| {
-            let message = format!("cannot connect to NATS at {}: {error}", nats.hosts());
+        let client = nats.secure(options).await?.connect(nats.addresses()?).await.map_err(|error| {
+            let message = |cause| format!("cannot connect to NATS at {}: {cause}", nats.hosts());
+            if let Some(refusal) = tls_refusal(&error) {
+                return Error::Misconfigured(message(format!("TLS error: {refusal}")));
+            }
+            let message = message(error.to_string());
             match error.kind() {
                 ConnectErrorKind::Authentication
                 | ConnectErrorKind::AuthorizationViolation
@@ -217,6 +221,12 @@ pub(super) fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T, BrokerError
         Some(Refusal { err_code, description }) => Err(BrokerError::Refused { code: err_code, description }),
         None => serde_json::from_slice(reply).map_err(unreadable),
     }
+}
+
+/// async-nats reports a certificate that either side rejects as it does a broken connection.
+fn tls_refusal(error: &ConnectError) -> Option<&rustls::Error> {
+    let cause = error.source()?.downcast_ref::<io::Error>()?.get_ref()?;
+    cause.downcast_ref().filter(|_| error.kind() == ConnectErrorKind::Io)
 }
 
 fn observe(event: &Event, dropped: &Notify) {

@@ -82,7 +82,17 @@ impl Nats {
         hosts.collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn servers(&self) -> Result<Vec<ServerAddr>> {
+    /// The servers without their logins, which async-nats would write to its debug log.
+    pub(super) fn addresses(&self) -> Result<Vec<ServerAddr>> {
+        let bare = self.servers()?.into_iter().filter_map(|server| {
+            let mut url = server.into_inner();
+            url.set_password(None).and(url.set_username("")).ok()?;
+            ServerAddr::from_url(url).ok()
+        });
+        Ok(bare.collect())
+    }
+
+    fn servers(&self) -> Result<Vec<ServerAddr>> {
         let servers: Result<_, _> = self.url.split(',').map(|url| url.trim().parse()).collect();
         // The parser's message may quote the URL, and with it a password.
         servers.map_err(|_| {
@@ -109,6 +119,13 @@ impl Nats {
             let unusable =
                 |error| Error::Misconfigured(format!("nats.credentials: {}: {error}", path.display()));
             options = options.credentials_file(path).await.map_err(unusable)?;
+        }
+        for (key, path) in [("ca", &self.tls_ca), ("cert", &self.tls_cert), ("key", &self.tls_key)] {
+            if let Some(path) = path
+                && let Err(error) = tokio::fs::File::open(path).await
+            {
+                return Err(Error::Misconfigured(format!("nats.tls_{key}: {}: {error}", path.display())));
+            }
         }
         if let Some(ca) = &self.tls_ca {
             options = options.add_root_certificates(ca.clone()).require_tls(true);
