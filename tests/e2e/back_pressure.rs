@@ -74,7 +74,7 @@ async fn a_full_disk_refuses_and_what_fell_due_runs_when_there_is_room() {
     };
     // Twice, because the collector makes room as it catches up.
     fill_disk().await;
-    until("the collector", async || rig.messages("job-results").await == 0).await;
+    rig.emptied("job-results").await;
     fill_disk().await;
     let refused = job([Act::Succeed]).sized(8 << 10).keyed();
     api.try_submit(&refused).await.assert_refused("resources");
@@ -169,7 +169,7 @@ async fn no_service_holds_the_backlog_in_memory() {
             .id();
     }
     rig.restart(worker).await;
-    until("the inbox to be empty", async || rig.messages("job-inbox").await == 0).await;
+    rig.emptied("job-inbox").await;
     rig.restart(collector).await;
     api.counted(State::Succeeded, JOBS + 1).await;
 

@@ -86,7 +86,7 @@ async fn collecting(point: &str) {
     api.submit_all([job([Act::Succeed]), job([Act::FailForGood])]).await;
     rig.spawn(Service::recorder()).await;
     // So that the batch it dies on holds both ends.
-    until("both jobs to have run", async || rig.messages("job-inbox").await == 0).await;
+    rig.emptied("job-inbox").await;
     let collector = rig.spawn(Service::collector().crash_at(point)).await;
     crashes_and_returns(&mut rig, collector, point).await;
 

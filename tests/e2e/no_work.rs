@@ -34,7 +34,7 @@ async fn jobs_that_wait_to_retry_hold_up_nothing() {
     rig.start(Service::recorder().set("log.level", "error")).await;
     api.submit_all((0..5000).map(|_| job([Act::Fail]).with("backoff", json!(["1h"])))).await;
     api.counted(State::Retrying, 5000).await;
-    until("the inbox to be empty", async || rig.messages("job-inbox").await == 0).await;
+    rig.emptied("job-inbox").await;
 
     let began = Instant::now();
     let healthy = api.submit(job([Act::Succeed])).await;

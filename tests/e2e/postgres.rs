@@ -13,7 +13,7 @@ async fn a_database_outage_loses_nothing() {
     for (round, link) in (1..).zip([Link::Cut, Link::Stalled, Link::DropReplies]) {
         rig.database_link(link);
         let ids = api.submit_all(mixed()).await;
-        until("the jobs to run without the database", async || rig.messages("job-inbox").await == 0).await;
+        rig.emptied("job-inbox").await;
         assert_eq!(api.get(&format!("/v1/jobs/{}", ids[0])).await.status, 503, "{link:?}");
         if link == Link::Cut {
             for collector in rig.collectors() {
@@ -41,7 +41,7 @@ async fn one_collector_takes_over_from_another_that_dies_after_its_commit() {
     let api = rig.api_of(dispatcher);
     api.submit_all([job([Act::Succeed]), job([Act::FailForGood])]).await;
     rig.start(Service::recorder()).await;
-    until("both jobs to have run", async || rig.messages("job-inbox").await == 0).await;
+    rig.emptied("job-inbox").await;
     let doomed = rig.spawn(Service::collector().crash_at("collector-after-commit")).await;
     rig.exited(doomed).await;
 

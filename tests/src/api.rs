@@ -12,13 +12,15 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    JobInfo, PATIENCE, State,
+    JobInfo, State,
     check::{Accepted, Ledger},
     script::KIND,
-    until, until_some,
+    until_count, until_some,
 };
 
 const PAGE: usize = 1000;
+/// Few enough that a starved machine confirms them all before the dispatcher gives up on any.
+const LINES_PER_REQUEST: usize = 250;
 
 /// A client of one dispatcher.
 #[derive(Clone)]
@@ -107,7 +109,7 @@ impl Api {
 
     /// Begins any request. Send it with [`Reply::to`].
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, self.url(path)).timeout(PATIENCE)
+        self.client.request(method, self.url(path))
     }
 
     /// One GET.
@@ -153,11 +155,14 @@ impl Api {
         reply
     }
 
-    /// Submits jobs in one bulk request. All must be accepted.
+    /// Submits jobs by bulk requests. All must be accepted.
     pub async fn submit_all(&self, jobs: impl IntoIterator<Item = impl Serialize>) -> Vec<Uuid> {
         let line = |job| serde_json::to_string(&job).expect("a job is JSON");
         let lines: Vec<_> = jobs.into_iter().map(line).collect();
-        let answers = self.bulk(&lines).await;
+        let mut answers = Vec::new();
+        for part in lines.chunks(LINES_PER_REQUEST) {
+            answers.extend(self.bulk(part).await);
+        }
         assert_eq!(answers.len(), lines.len(), "lines answered");
         answers.iter().map(|answer| answer.id.unwrap_or_else(|| panic!("refused: {answer:?}"))).collect()
     }
@@ -220,7 +225,7 @@ impl Api {
 
     /// Waits until exactly `jobs` are in `state`.
     pub async fn counted(&self, state: State, jobs: u64) {
-        until(&format!("{jobs} jobs to be {state}"), async || self.counts().await[&state] == jobs).await;
+        until_count(&format!("{state} jobs"), jobs, async || self.counts().await[&state]).await;
     }
 
     /// Calls `each` with every job in the store, newest first.

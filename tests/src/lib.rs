@@ -31,7 +31,7 @@
 //! | Look at the streams | [`Rig::pipeline`], [`Rig::messages`] |
 //! | Make a handler succeed, fail, sleep, block, hang, panic, snooze or abort | [`job`], [`Act`] |
 //! | Count runs by the handlers' own log | [`Rig::runs`], [`Rig::runs_of`], [`Rig::started`] |
-//! | Wait for a condition | [`until`], [`until_some`] |
+//! | Wait for a condition | [`until`], [`until_some`], [`until_count`], [`Rig::emptied`] |
 //! | Check the promises | [`Rig::verify`], [`check`] |
 //!
 //! Whatever goes wrong is a panic, and a rig that is dropped in a panic prints the end of every log.
@@ -66,4 +66,14 @@ pub use runs::{Ending, Run};
 pub use script::{Act, NewJob, job};
 pub use serde_json::{Value, json};
 pub use service::Service;
-pub use wait::{PATIENCE, until, until_some};
+pub use wait::{PATIENCE, until, until_count, until_some};
+
+/// The manual's Rust examples must compile.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../../docs/handlers.md")]
+    struct Handlers;
+}

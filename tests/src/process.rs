@@ -12,7 +12,10 @@ use std::{
 
 use jetjobs_broker::Port;
 use nix::{
-    sys::signal::{self, Signal},
+    sys::{
+        signal::{self, Signal},
+        wait::waitpid,
+    },
     unistd::Pid,
 };
 use tokio::process::Command;
@@ -132,5 +135,9 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
+        // Its port and its files are free only once it is gone.
+        if let Some(pid) = self.pid() {
+            let _ = waitpid(pid, None);
+        }
     }
 }

@@ -19,6 +19,16 @@ pub async fn until_some<T>(what: &str, look: impl AsyncFnMut() -> Option<T>) -> 
     within(PATIENCE, look).await.unwrap_or_else(|| panic!("waited {PATIENCE:?} in vain for {what}"))
 }
 
+/// Waits until `count` is `wanted`, for as long as it keeps getting closer.
+pub async fn until_count(what: &str, wanted: u64, mut count: impl AsyncFnMut() -> u64) {
+    let mut gap = u64::MAX;
+    while gap > 0 {
+        let closer = async || Some(count().await.abs_diff(wanted)).filter(|now| *now < gap);
+        gap = until_some(&format!("{wanted} {what}"), closer).await;
+        sleep(if gap > 0 { LONGEST_PAUSE } else { Duration::ZERO }).await;
+    }
+}
+
 pub(crate) async fn within<T>(patience: Duration, mut look: impl AsyncFnMut() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     loop {

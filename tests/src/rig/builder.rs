@@ -1,11 +1,11 @@
 use std::{fmt::Display, sync::Arc};
 
-use jetjobs_broker::{Cluster, Server};
+use jetjobs_broker::{Cluster, ServerBuilder};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::{Broker, Rig};
-use crate::{Store, database::Database, fault::Faults, service::Settings};
+use crate::{PATIENCE, Store, database::Database, fault::Faults, service::Settings};
 
 /// The settings of a [`Rig`].
 #[derive(Clone, Debug, Default)]
@@ -13,6 +13,7 @@ use crate::{Store, database::Database, fault::Faults, service::Settings};
 pub struct RigBuilder {
     nodes: usize,
     store: Store,
+    server: ServerBuilder,
     jetstream: String,
     settings: Settings,
 }
@@ -27,6 +28,12 @@ impl RigBuilder {
     /// Chooses the store.
     pub fn store(mut self, store: Store) -> Self {
         self.store = store;
+        self
+    }
+
+    /// Starts a broker of one node from this, to give it logins or stored streams.
+    pub fn server(mut self, server: ServerBuilder) -> Self {
+        self.server = server;
         self
     }
 
@@ -57,7 +64,7 @@ impl RigBuilder {
     /// Starts the broker and makes the database. No service runs yet.
     pub async fn start(self) -> Rig {
         let broker = match self.nodes {
-            0 | 1 => Server::builder().jetstream(self.jetstream).start().await.map(Box::new).map(Broker::One),
+            0 | 1 => self.server.jetstream(self.jetstream).start().await.map(Box::new).map(Broker::One),
             nodes => {
                 let cluster = Cluster::builder().jetstream(self.jetstream).start(nodes).await;
                 cluster.map(|cluster| Broker::Many(cluster, nodes))
@@ -80,7 +87,7 @@ impl RigBuilder {
             settings,
             faults: Faults::default(),
             ledger: Arc::default(),
-            client: client.build().expect("an HTTP client"),
+            client: client.read_timeout(PATIENCE).build().expect("an HTTP client"),
             pipeline: OnceCell::new(),
             folder: TempDir::with_prefix("jetjobs-rig-").expect("a scratch folder"),
         }

@@ -22,7 +22,7 @@ use crate::{
     process::Process,
     recorder, runs,
     service::{Role, Settings},
-    until, until_some,
+    until, until_count, until_some,
 };
 
 const LOG_LINES_SHOWN: usize = 40;
@@ -127,6 +127,16 @@ impl Rig {
         self.process(id).read("log")
     }
 
+    /// What a node of the broker has logged since it last started.
+    pub fn node_log(&mut self, node: usize) -> String {
+        self.node(node).log()
+    }
+
+    /// The URL of the Postgres database, if that is the store.
+    pub fn database_url(&self) -> Option<String> {
+        self.database.as_ref().map(Database::url)
+    }
+
     /// The first dispatcher.
     pub fn dispatcher(&self) -> ProcessId {
         self.with_role(Role::Dispatcher).next().expect("a dispatcher was started")
@@ -165,6 +175,11 @@ impl Rig {
     pub async fn messages(&self, stream: &str) -> u64 {
         let broker = self.pipeline().await.broker();
         until_some(stream, async || broker.stream_info(stream).await.ok()).await.state.messages
+    }
+
+    /// Waits until a stream is empty.
+    pub async fn emptied(&self, stream: &str) {
+        until_count(&format!("messages in {stream}"), 0, async || self.messages(stream).await).await;
     }
 
     /// Every run of the recording workers so far, in the order of their starts.
