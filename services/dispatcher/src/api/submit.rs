@@ -37,7 +37,7 @@ const DUPLICATE: HeaderName = HeaderName::from_static("jetjobs-duplicate");
 #[utoipa::path(
     post, path = "/v1/jobs", tag = "jobs", operation_id = "submitJob",
     params(schema::WaitParam, schema::KeyHeader),
-    request_body = NewJob,
+    request_body(content = NewJob, example = json!({"kind": "echo", "payload": {"hello": "world"}})),
     responses(
         (status = 202, description = "The job is stored.", body = Accepted),
         (status = 200, description = "The key was known already; or, with `wait`, the job.", body = schema::AcceptedOrJob),

@@ -85,24 +85,24 @@ async fn answers_come_while_the_upload_is_open_and_a_shutdown_says_where_it_stop
 }
 
 /// Far more than the sockets hold, in both directions. Most lines are bad, since those are quick.
-fn flood() -> String {
-    let bad = format!("{:<200}\n", "x").repeat(999);
-    format!("{bad}{{\"kind\": \"echo\"}}\n").repeat(120)
+fn flood(thousands: usize) -> String {
+    let bad = format!("{:<400}\n", "x").repeat(999);
+    format!("{bad}{{\"kind\": \"echo\"}}\n").repeat(thousands)
 }
 
 #[tokio::test]
 async fn a_client_may_send_everything_before_it_reads() {
     let stack = Stack::bare("").await;
-    let answers = send_all_then_read(&stack, &flood()).await;
-    assert!(answers.iter().map(line_of).eq(1..=120_000));
-    assert_eq!(stack.queue("default").await["depth"], 120);
+    let answers = send_all_then_read(&stack, &flood(60)).await;
+    assert!(answers.iter().map(line_of).eq(1..=60_000));
+    assert_eq!(stack.queue("default").await["depth"], 60);
 }
 
 #[tokio::test]
 async fn too_many_unread_answers_end_the_upload_and_lose_none() {
     let stack =
         Stack::bare("limits.body = '1KiB'\nhttp = { body_memory = '1MiB', body_timeout = '12s' }").await;
-    let mut answers = send_all_then_read(&stack, &flood()).await;
+    let mut answers = send_all_then_read(&stack, &flood(100)).await;
     assert!(answers.iter().map(line_of).eq(1..=answers.len() as u64));
     let Some(BulkAnswer::Refused { status: 429, error, .. }) = answers.pop() else {
         panic!("it was not ended")

@@ -13,7 +13,6 @@ use super::schema;
 /// A job to submit. What is not given comes from its queue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[schema(examples(json!({"kind": "echo", "payload": {"hello": "world"}})))]
 pub struct NewJob {
     /// Chooses the handler.
     #[schema(value_type = schema::Kind)]
