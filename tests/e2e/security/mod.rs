@@ -1,0 +1,8 @@
+//! The pipeline on a broker that asks who is calling.
+
+mod certificates;
+mod logins;
+mod namespaces;
+mod operator;
+mod permissions;
+mod workload;
