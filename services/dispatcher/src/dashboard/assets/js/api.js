@@ -20,6 +20,12 @@ export const session = {
   },
 };
 
+/** Forgets the token, and with a reload, all that it was used to see. */
+export function signOut() {
+  session.use(null);
+  location.reload();
+}
+
 /** A refusal, or with status 0, no answer. */
 export class ApiError extends Error {
   constructor(status, detail, field) {
@@ -30,7 +36,10 @@ export class ApiError extends Error {
 
 async function request(method, path, { query, body, signal } = {}) {
   const { token } = session;
-  const headers = { ...(token && { authorization: `Bearer ${token}` }), ...(body && { "content-type": "application/json" }) };
+  const headers = {
+    ...(token && { authorization: `Bearer ${token}` }),
+    ...(body && { "content-type": "application/json" }),
+  };
   const response = await fetch(`v1/${path}${queryString(query)}`, { method, headers, body, signal }).catch(() => {
     throw new ApiError(0, "The dispatcher did not answer.");
   });

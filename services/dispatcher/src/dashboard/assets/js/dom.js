@@ -81,7 +81,8 @@ function setProperty(element, name, value) {
   if (name === "key") return;
   if (name.startsWith("on")) element[name] = value ?? null;
   else if (name === "value") element.value = value ?? "";
-  else if (name === "vars") Object.entries(value ?? {}).forEach(([key, to]) => element.style.setProperty(`--${key}`, to));
+  else if (name === "vars")
+    Object.entries(value ?? {}).forEach(([key, to]) => element.style.setProperty(`--${key}`, to));
   else if (value === false || value === null || value === undefined) element.removeAttribute(name);
   else element.setAttribute(name, value === true ? "" : value);
 }

@@ -24,7 +24,11 @@ export function duration(seconds) {
   const part = (size, limit, unit) => [Math.floor(seconds / size) % limit, unit];
   const parts = [part(86_400, Infinity, "d"), part(3600, 24, "h"), part(60, 60, "m"), part(1, 60, "s")];
   const first = parts.findIndex(([amount]) => amount > 0);
-  return parts.slice(first, first + 2).filter(([amount]) => amount > 0).map((pair) => pair.join("")).join(" ");
+  return parts
+    .slice(first, first + 2)
+    .filter(([amount]) => amount > 0)
+    .map((pair) => pair.join(""))
+    .join(" ");
 }
 
 export function relative(time) {

@@ -21,7 +21,10 @@ export const groupHref = (group, query) => href("dead", narrowed(query, group));
 export const deadLetters = {
   title: "Dead letters",
   async load({ query }) {
-    const [{ groups }, page] = await Promise.all([get("dlq/groups", filterOf(query)), query.error_group && loadJobs(query, "dead")]);
+    const [{ groups }, page] = await Promise.all([
+      get("dlq/groups", filterOf(query)),
+      query.error_group && loadJobs(query, "dead"),
+    ]);
     return { groups, page };
   },
   // Grouping reads every dead letter.
@@ -47,11 +50,29 @@ function allGroups(groups, route) {
   const summary = groups.length > 0 ? `${plural(total(groups), "job")} in ${plural(groups.length, "group")}. ` : "";
   const groupActions = (group) => {
     const filter = filterOf(narrowed(query, group));
-    return h("div.actions", button("replay", "Replay", replay(filter, [group])), button("trash", "Purge", purge(filter, [group])));
+    return h(
+      "div.actions",
+      button("replay", "Replay", replay(filter, [group])),
+      button("trash", "Purge", purge(filter, [group])),
+    );
   };
   const columns = [
-    ["Error", (group) => h("div.group", h("a", { href: groupHref(group, query) }, h("code", group.pattern)), origin(group)), "lead fill"],
-    ["Jobs", (group) => h("span.inline", { "data-tone": "dead" }, h("strong", count(group.count)), meter(group.count / groups[0].count, "Share of the largest group")), "number"],
+    [
+      "Error",
+      (group) => h("div.group", h("a", { href: groupHref(group, query) }, h("code", group.pattern)), origin(group)),
+      "lead fill",
+    ],
+    [
+      "Jobs",
+      (group) =>
+        h(
+          "span.inline",
+          { "data-tone": "dead" },
+          h("strong", count(group.count)),
+          meter(group.count / groups[0].count, "Share of the largest group"),
+        ),
+      "number",
+    ],
     ["First", (group) => when(group.first_at), "number"],
     ["Last", (group) => when(group.last_at), "number"],
     ["Actions", groupActions, "controls"],
@@ -60,12 +81,17 @@ function allGroups(groups, route) {
     ? empty("search", "No dead letter matches", "Clear the filters to see them all.")
     : empty("check", "No dead letters", "A job lands here when it has used all its attempts, or fails for good.");
   return [
-    heading("Dead letters", `${summary}Errors that differ only in numbers and ids, shown as #, share a group.`, bulkActions(groups, query, isFiltered(query) ? "these" : "all")),
+    heading(
+      "Dead letters",
+      `${summary}Errors that differ only in numbers and ids, shown as #, share a group.`,
+      bulkActions(groups, query, isFiltered(query) ? "these" : "all"),
+    ),
     filters(route),
     h(
       "section.card",
       groups.length > 0 ? table(groups, (group) => `${group.queue} ${group.kind} ${group.pattern}`, columns) : nothing,
-      groups.length >= MAX_GROUPS && h("footer.pager", muted(`These are the ${count(MAX_GROUPS)} largest groups. Filter to see the others.`)),
+      groups.length >= MAX_GROUPS &&
+        h("footer.pager", muted(`These are the ${count(MAX_GROUPS)} largest groups. Filter to see the others.`)),
     ),
   ];
 }
@@ -78,6 +104,11 @@ function oneGroup(groups, page, route) {
     h("a.back", { href: href("dead") }, "← Dead letters"),
     heading(plural(total(groups), "dead letter"), origin(query), bulkActions(groups, query, "group")),
     h("section.card.death", { "data-tone": "dead" }, h("pre.error", query.error_group)),
-    h("section.card", groups.length > 0 ? jobTable(page, route) : empty("check", "This group is empty", "Its jobs have been replayed or purged.")),
+    h(
+      "section.card",
+      groups.length > 0
+        ? jobTable(page, route)
+        : empty("check", "This group is empty", "Its jobs have been replayed or purged."),
+    ),
   ];
 }

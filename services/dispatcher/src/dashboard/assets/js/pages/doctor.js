@@ -16,11 +16,23 @@ export const doctor = {
       "Doctor",
       `Examined ${plural(streams, "stream")} and ${plural(consumers, "consumer")} at ${clock(at)}. It only reads.`,
       // Every action ends with a refresh, which is all that this one needs.
-      button("replay", "Check again", act(() => null)),
+      button(
+        "replay",
+        "Check again",
+        act(() => null),
+      ),
     ),
     findings.map(finding),
     findings.length === 0 &&
-      h("section.card", empty("check", "Nothing is wrong", "The pipeline's streams and consumers are healthy. To examine any other stream:", command("jetjobs doctor STREAM --nats URL"))),
+      h(
+        "section.card",
+        empty(
+          "check",
+          "Nothing is wrong",
+          "The pipeline's streams and consumers are healthy. To examine any other stream:",
+          command("jetjobs doctor STREAM --nats URL"),
+        ),
+      ),
   ],
 };
 

@@ -13,8 +13,8 @@ import { groupHref } from "./dead.js";
 import { timeline } from "./timeline.js";
 import { isWaiting, whyWaiting } from "./waiting.js";
 
-/** Each look fetches the bodies again, so a job with large ones is looked at seldom. */
-const LARGE_CHARS = 1 << 20;
+/** Each look fetches the bodies again, so the larger they are, the longer until the next. */
+const CHARS_PER_MS = 500;
 
 const DEAD_REASONS = {
   exhausted: "It used all its attempts.",
@@ -31,15 +31,25 @@ export const job = {
     const job = JSON.parse(text);
     // These only add to the page, and a submit token may not ask for them.
     const [workers, group] = await Promise.all([
-      isWaiting(job) ? get("workers").then((answer) => answer.workers, () => null) : null,
+      isWaiting(job)
+        ? get("workers").then(
+            (answer) => answer.workers,
+            () => null,
+          )
+        : null,
       job.state === "dead" ? groupOf(job).catch(() => null) : null,
     ]);
     return { job, workers, group, payload: member(text, "payload"), result: member(text, "result"), size: text.length };
   },
-  pace: ({ job, size }) => (size > LARGE_CHARS ? 60_000 : job.finished_at ? 10_000 : 1000),
+  pace: ({ job, size }) => (job.finished_at ? 5 : 1) * Math.max(1000, size / CHARS_PER_MS),
   view: ({ job, workers, group, payload, result }) => [
     h("a.back", { href: href("jobs") }, "← Jobs"),
-    heading([job.kind || "Not a job", badge(job.state)], [h("code", job.id), copyButton("id", job.id)], traceLink(job), action(job)),
+    heading(
+      [job.kind || "Not a job", badge(job.state)],
+      [h("code", job.id), copyButton("id", job.id)],
+      traceLink(job),
+      action(job),
+    ),
     isWaiting(job) && whyWaiting(job, workers),
     job.state === "running" && job.progress && progress(job.progress),
     job.state === "dead" && death(job, group),
@@ -72,18 +82,37 @@ function traceLink({ trace_id }) {
 function action({ id, kind, state, finished_at }) {
   const change = (verb, outcome) => () => send("POST", `jobs/${id}/${verb}`).then(() => outcome);
   if (!finished_at) {
-    const content = h("p", state === "running" ? "Its handler is told to stop." : "It will not start.", " You can replay it later.");
+    const content = h(
+      "p",
+      state === "running" ? "Its handler is told to stop." : "It will not start.",
+      " You can replay it later.",
+    );
     const submit = change("cancel", "Asked for the job to be cancelled.");
-    return button("cancel", "Cancel job", () => ask({ title: `Cancel this ${kind} job?`, content, confirm: "Cancel job", dismiss: "Keep it", danger: true, submit }));
+    return button("cancel", "Cancel job", () =>
+      ask({
+        title: `Cancel this ${kind} job?`,
+        content,
+        confirm: "Cancel job",
+        dismiss: "Keep it",
+        danger: true,
+        submit,
+      }),
+    );
   }
   const submit = change("replay", "Replayed the job.");
   if (state !== "succeeded") return button("replay", "Replay", act(submit), { class: "primary" });
   const content = h("p", "It has succeeded already. Whatever it did will be done a second time.");
-  return button("replay", "Replay", () => ask({ title: `Run this ${kind} job again?`, content, confirm: "Replay", submit }));
+  return button("replay", "Replay", () =>
+    ask({ title: `Run this ${kind} job again?`, content, confirm: "Replay", submit }),
+  );
 }
 
 const progress = ({ fraction, message }) =>
-  card("Progress", h("strong", `${Math.floor(fraction * 100)}%`), h("div.progress", meter(fraction, "Progress"), message && h("p.muted", message)));
+  card(
+    "Progress",
+    h("strong", `${Math.floor(fraction * 100)}%`),
+    h("div.progress", meter(fraction, "Progress"), message && h("p.muted", message)),
+  );
 
 function death({ dead_reason, error, queue, kind }, group) {
   const similar = h("a", { href: group ? groupHref(group) : href("dead", { queue, kind }) }, "Dead letters like this");

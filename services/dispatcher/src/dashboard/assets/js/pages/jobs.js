@@ -27,7 +27,10 @@ function stateTabs(query) {
   const isCounted = !isFiltered({ ...query, queue: null });
   const counts = isCounted && (query.queue ? stats.data?.queues[query.queue] : stats.data?.counts);
   const tab = (state) => [
-    [state ? words(state) : "All", state && counts && h("span.tally", { "data-tone": counts[state] > 0 && state }, compact(counts[state]))],
+    [
+      state ? words(state) : "All",
+      state && counts && h("span.tally", { "data-tone": counts[state] > 0 && state }, compact(counts[state])),
+    ],
     href("jobs", { ...query, state, cursor: null }),
     (query.state ?? "") === state,
   ];
@@ -35,7 +38,13 @@ function stateTabs(query) {
 }
 
 function nothing(query) {
-  if (isFiltered(query)) return empty("search", "No job matches", "A kind must match exactly. Error text may be any part, in any case.");
+  if (isFiltered(query))
+    return empty("search", "No job matches", "A kind must match exactly. Error text may be any part, in any case.");
   if (query.state) return empty("jobs", `No job is ${query.state}`, "Jobs appear here as soon as they are.");
-  return empty("jobs", "No jobs yet", "Submit one, and watch it appear here.", command(`jetjobs submit echo '{"hello": "world"}'`));
+  return empty(
+    "jobs",
+    "No jobs yet",
+    "Submit one, and watch it appear here.",
+    command(`jetjobs submit echo '{"hello": "world"}'`),
+  );
 }

@@ -20,7 +20,11 @@ export const overview = {
     const minutes = MINUTES.find((choice) => `${choice}m` === query.last) ?? MINUTES[0];
     const span = minutes * 60_000;
     const spans = MINUTES.map((choice) => [`${choice}m`, href("", { last: `${choice}m` }), choice === minutes]);
-    const ended = [["succeeded", "Succeeded"], ["dead", "Dead"], ["cancelled", "Cancelled"]];
+    const ended = [
+      ["succeeded", "Succeeded"],
+      ["dead", "Dead"],
+      ["cancelled", "Cancelled"],
+    ];
     return [
       heading("Overview", "What the pipeline is doing right now.", tabs("Time shown", spans)),
       loaded(queues, (all) => [
@@ -29,7 +33,16 @@ export const overview = {
         h(
           "div.charts",
           chart({ title: "Throughput", unit: "jobs per second", samples: throughput(), series: ended, span }),
-          chart({ title: "Depth", unit: "jobs", samples: depth(), series: [["queued", "Ready"], ["running", "Running"]], span }),
+          chart({
+            title: "Depth",
+            unit: "jobs",
+            samples: depth(),
+            series: [
+              ["queued", "Ready"],
+              ["running", "Running"],
+            ],
+            span,
+          }),
         ),
         busiest(all),
       ]),
@@ -40,27 +53,59 @@ export const overview = {
 function tile(state) {
   const jobs = stats.error ? undefined : stats.data?.counts[state];
   const figure = jobs >= 1e6 ? compact(jobs) : count(jobs);
-  return h("a.tile", { href: href("jobs", { state }), "data-tone": state }, h("span", words(state)), h("strong", figure));
+  return h(
+    "a.tile",
+    { href: href("jobs", { state }), "data-tone": state },
+    h("span", words(state)),
+    h("strong", figure),
+  );
 }
 
 function warnings(all) {
-  const unserved = all.filter((queue) => queue.depth > 0 && queue.workers === 0 && !queue.paused).map((queue) => queue.name);
+  const unserved = all
+    .filter((queue) => queue.depth > 0 && queue.workers === 0 && !queue.paused)
+    .map((queue) => queue.name);
   const { collector_lag: lag, set_aside: setAside } = stats.data ?? {};
   return [
     stats.error && !queues.error && notice("warning", "alert", "Counts are not available.", stats.error.message),
     unserved.length > 0 &&
-      notice("warning", "workers", "Jobs have no worker.", `None takes from ${unserved.join(", ")}. `, h("a", { href: href("workers") }, "See the workers")),
+      notice(
+        "warning",
+        "workers",
+        "Jobs have no worker.",
+        `None takes from ${unserved.join(", ")}. `,
+        h("a", { href: href("workers") }, "See the workers"),
+      ),
     lag?.seconds >= NOTABLE_LAG_SECONDS &&
       notice("warning", "clock", "The collector is behind.", `Counts and jobs are ${duration(lag.seconds)} old.`),
-    setAside > 0 && notice("warning", "alert", "Events were set aside.", `The collector could not store ${plural(setAside, "event")}. Its log says why.`),
+    setAside > 0 &&
+      notice(
+        "warning",
+        "alert",
+        "Events were set aside.",
+        `The collector could not store ${plural(setAside, "event")}. Its log says why.`,
+      ),
   ];
 }
 
 function busiest(all) {
   // Chosen by load but listed by name, so that rows do not trade places all the time.
   const chosen = new Set(all.toSorted((a, b) => b.depth + b.running - a.depth - a.running).slice(0, BUSIEST));
-  const kept = (state) => (queue) => h("a.plain", { href: href("jobs", { state, queue: queue.name }) }, count(stats.data?.queues[queue.name]?.[state]));
+  const kept = (state) => (queue) =>
+    h("a.plain", { href: href("jobs", { state, queue: queue.name }) }, count(stats.data?.queues[queue.name]?.[state]));
   const columns = [...loadColumns, ["Succeeded", kept("succeeded"), "number"], ["Dead", kept("dead"), "number"]];
-  const more = h("a", { href: href("queues") }, all.length > BUSIEST ? `All ${count(all.length)} queues` : "Manage queues");
-  return card("Queues", more, table(all.filter((queue) => chosen.has(queue)), (queue) => queue.name, columns));
+  const more = h(
+    "a",
+    { href: href("queues") },
+    all.length > BUSIEST ? `All ${count(all.length)} queues` : "Manage queues",
+  );
+  return card(
+    "Queues",
+    more,
+    table(
+      all.filter((queue) => chosen.has(queue)),
+      (queue) => queue.name,
+      columns,
+    ),
+  );
 }

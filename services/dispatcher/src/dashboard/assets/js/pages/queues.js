@@ -30,14 +30,19 @@ export const queues = {
       ["Attempts", setting("max_attempts"), "number"],
       ["Actions", actions, "controls"],
     ];
-    const isChanged = (queue) => queue.overridden.some((name) => ["concurrency", "rate", "max_attempts"].includes(name));
+    const isChanged = (queue) =>
+      queue.overridden.some((name) => ["concurrency", "rate", "max_attempts"].includes(name));
     return [
       heading("Queues", "A change here applies to every worker at once, and survives restarts."),
       loaded(pulse.queues, (all) =>
         h(
           "section.card",
           table(all, (queue) => queue.name, columns),
-          all.some(isChanged) && h("footer.pager", muted(h("span.changed", "Marked"), " settings were changed live, and win over the configuration.")),
+          all.some(isChanged) &&
+            h(
+              "footer.pager",
+              muted(h("span.changed", "Marked"), " settings were changed live, and win over the configuration."),
+            ),
         ),
       ),
     ];
@@ -52,7 +57,9 @@ function status({ paused, workers, depth, running, concurrency }) {
 }
 
 const setting = (name) => (queue) =>
-  queue[name] === null ? muted("No limit") : h("span", { class: queue.overridden.includes(name) && "changed" }, queue[name]);
+  queue[name] === null
+    ? muted("No limit")
+    : h("span", { class: queue.overridden.includes(name) && "changed" }, queue[name]);
 
 function actions(queue) {
   const { name, paused } = queue;

@@ -19,20 +19,31 @@ export const schedules = {
     return listed.map((text) => ({ ...JSON.parse(text), source: member(text, "job") }));
   },
   view: (all) => [
-    heading("Schedules", "Jobs that are submitted again and again.", button("add", "New schedule", () => edit(BLANK, all), { class: "primary" })),
+    heading(
+      "Schedules",
+      "Jobs that are submitted again and again.",
+      button("add", "New schedule", () => edit(BLANK, all), { class: "primary" }),
+    ),
     all.map(scheduleCard),
-    all.length === 0 && h("section.card", empty("schedules", "No schedules", "A schedule submits a job by a cron expression, or at a fixed interval.")),
+    all.length === 0 &&
+      h(
+        "section.card",
+        empty("schedules", "No schedules", "A schedule submits a job by a cron expression, or at a fixed interval."),
+      ),
   ],
 };
 
 function scheduleCard(schedule) {
   const { name, cron, time_zone, overlap, next_runs, last_job, source } = schedule;
   const settings = facts({
-    When: [h("code", cron), muted(` in ${time_zone}`)],
+    When: [h("code.chip", cron), " ", muted(`in ${time_zone}`)],
     "If still running": OVERLAPS[overlap],
     "Latest job": last_job ? jobLink({ id: last_job }) : muted("None yet"),
   });
-  const runs = h("ol.runs", next_runs.map((time) => h("li", dateTime(time), muted(when(time)))));
+  const runs = h(
+    "ol.runs",
+    next_runs.map((time) => h("li", dateTime(time), muted(when(time)))),
+  );
   return card(
     name,
     [
@@ -50,8 +61,16 @@ function edit({ name, cron, time_zone, overlap, source }, others = []) {
     content: [
       h(
         "div.fields",
-        field("Name", h("input", { name: "name", value: name, required: true, readonly: Boolean(name) }), "Letters, digits, - and _."),
-        field("When", h("input", { name: "cron", value: cron, required: true }), "Such as “30 2 * * *” or “@every 5m”."),
+        field(
+          "Name",
+          h("input", { name: "name", value: name, required: true, readonly: Boolean(name) }),
+          "Letters, digits, - and _.",
+        ),
+        field(
+          "When",
+          h("input", { name: "cron", value: cron, required: true }),
+          "Such as “30 2 * * *” or “@every 5m”.",
+        ),
         field("Time zone", h("input", { name: "time_zone", value: time_zone, required: true })),
         field("If the last job is still running", h("select", { name: "overlap", value: overlap }, options)),
       ),
@@ -59,7 +78,8 @@ function edit({ name, cron, time_zone, overlap, source }, others = []) {
     ],
     confirm: "Save",
     async submit({ name, job, ...settings }) {
-      if (others.some((other) => other.name === name)) throw new ApiError(409, `There is a schedule ${name} already.`, "name");
+      if (others.some((other) => other.name === name))
+        throw new ApiError(409, `There is a schedule ${name} already.`, "name");
       // The job is checked by itself and then spliced in as text, so that its numbers stay as typed.
       try {
         JSON.parse(job);

@@ -21,16 +21,17 @@ export function timeline(job) {
     const readySince = index === 0 ? job.created_at : job.attempts[index - 1].finished_at;
     const notes = [
       took !== null && `Ran for ${duration(took)}`,
-      readySince && started_at && `after waiting ${duration(secondsBetween(readySince, started_at))}`,
-      worker && `on ${worker}`,
+      readySince && started_at && `waited ${duration(secondsBetween(readySince, started_at))} before`,
+      worker && `worker ${worker}`,
     ];
     return step(
       tone,
       [h("strong", `Attempt ${number}`), badge(tone)],
       started_at,
-      h("p.muted", notes.filter(Boolean).join(" ")),
+      h("p.muted", notes.filter(Boolean).join(" · ")),
       NO_ATTEMPT_USED[outcome] && h("p.muted", NO_ATTEMPT_USED[outcome]),
-      took !== null && h("div.span", { vars: { from: share(secondsBetween(job.created_at, started_at)), length: share(took) } }),
+      took !== null &&
+        h("div.span", { vars: { from: share(secondsBetween(job.created_at, started_at)), length: share(took) } }),
       error && h("pre.error", { tabindex: 0 }, error),
     );
   }

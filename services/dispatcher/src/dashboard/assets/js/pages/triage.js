@@ -2,7 +2,7 @@
 
 import { send } from "../api.js";
 import { h } from "../dom.js";
-import { count, justAfter, plural } from "../format.js";
+import { count, dateTime, justAfter, plural } from "../format.js";
 import { act, ask, field } from "../ui/actions.js";
 import { facts } from "../ui/parts.js";
 
@@ -26,16 +26,33 @@ function triage({ path, verb, past, effect, danger }) {
   return (chosen, groups) =>
     act(async () => {
       // Jobs that die while the reader makes up their mind were not counted, and must be left alone.
-      const filter = { ...chosen, until: groups.map((group) => justAfter(group.last_at)).sort().at(-1) };
+      const filter = {
+        ...chosen,
+        until: groups
+          .map((group) => justAfter(group.last_at))
+          .sort()
+          .at(-1),
+      };
       const { matched } = await send("POST", path, { filter, dry_run: true });
       if (matched === 0) return "None of these jobs is dead any more.";
-      const { queue, kind, error, error_group } = filter;
+      const { queue, kind, error, error_group, since } = filter;
       ask({
         title: `${verb} ${plural(matched, "dead letter")}?`,
         content: [
           h("p", effect),
-          facts({ Queue: queue ?? "Any", Kind: kind ?? "Any", Error: error_group && h("code", error_group), Containing: error && h("code", error) }),
-          !danger && field("Rate", h("input", { name: "rate", placeholder: "As fast as possible" }), "Such as 100/s. Closing this dialog stops the replay."),
+          facts({
+            Queue: queue ?? "Any",
+            Kind: kind ?? "Any",
+            Error: error_group && h("code", error_group),
+            Containing: error && h("code", error),
+            Since: since && dateTime(since),
+          }),
+          !danger &&
+            field(
+              "Rate",
+              h("input", { name: "rate", placeholder: "As fast as possible" }),
+              "Such as 100/s. Closing this dialog stops the replay.",
+            ),
         ],
         confirm: `${verb} ${count(matched)}`,
         danger,

@@ -14,7 +14,11 @@ export const isWaiting = ({ state }) => ["scheduled", "queued", "retrying"].incl
 export function whyWaiting(job, workers) {
   const queue = queues.data?.find(({ name }) => name === job.queue);
   const takers = workers?.filter((worker) => !worker.stopping && worker.queues.includes(job.queue));
-  const reasons = [dueTime(job), ...obstacles(job, queue, takers), ...(job.state === "queued" ? limits(queue, takers) : [])];
+  const reasons = [
+    dueTime(job),
+    ...obstacles(job, queue, takers),
+    ...(job.state === "queued" ? limits(queue, takers) : []),
+  ];
   return reasons.some(Boolean) ? reasons : notice("queued", "clock", "It is waiting its turn.", backlog(queue));
 }
 
@@ -23,7 +27,12 @@ const link = (section, text) => h("a", { href: href(section) }, text);
 function dueTime({ state, run_at }) {
   if (!run_at) return null;
   if (secondsBetween(run_at) > OVERDUE_SECONDS) {
-    return notice("queued", "clock", "Its time has come.", `It was due ${relative(run_at)}, and no worker has started it yet.`);
+    return notice(
+      "queued",
+      "clock",
+      "Its time has come.",
+      `It was due ${relative(run_at)}, and no worker has started it yet.`,
+    );
   }
   const title = state === "retrying" ? "It is backing off after a failure." : "It is not due yet.";
   return notice(state, "clock", title, `It is due ${relative(run_at)}, at ${dateTime(run_at)}.`);
@@ -32,12 +41,30 @@ function dueTime({ state, run_at }) {
 /** What will not pass by itself. */
 function obstacles(job, queue, takers) {
   return [
-    queue?.paused && notice("warning", "pause", "Its queue is paused.", `Nothing in ${job.queue} starts until it is resumed. `, link("queues", "Go to the queues")),
+    queue?.paused &&
+      notice(
+        "warning",
+        "pause",
+        "Its queue is paused.",
+        `Nothing in ${job.queue} starts until it is resumed. `,
+        link("queues", "Go to the queues"),
+      ),
     takers?.length === 0 &&
-      notice("warning", "workers", "No worker takes from its queue.", `Add ${job.queue} to worker.queues, or start a worker. `, link("workers", "See the workers")),
+      notice(
+        "warning",
+        "workers",
+        "No worker takes from its queue.",
+        `Add ${job.queue} to worker.queues, or start a worker. `,
+        link("workers", "See the workers"),
+      ),
     takers?.length > 0 &&
       !takers.some((worker) => worker.kinds.includes(job.kind)) &&
-      notice("warning", "workers", "No worker knows its kind.", `Its attempts will fail until a worker of ${job.queue} has a handler for ${job.kind}.`),
+      notice(
+        "warning",
+        "workers",
+        "No worker knows its kind.",
+        `Its attempts will fail until a worker of ${job.queue} has a handler for ${job.kind}.`,
+      ),
   ];
 }
 
@@ -45,13 +72,22 @@ function limits(queue, takers) {
   if (!queue || queue.paused || takers?.length === 0) return [];
   const { concurrency, running, rate } = queue;
   return [
-    concurrency && running >= concurrency &&
-      notice("queued", "queues", "Its queue is at its concurrency limit.", `At most ${plural(concurrency, "job")} may run at once. `, backlog(queue)),
-    rate && notice("queued", "queues", "Its queue has a rate limit.", `Jobs start at no more than ${rate}. `, backlog(queue)),
+    concurrency &&
+      running >= concurrency &&
+      notice(
+        "queued",
+        "queues",
+        "Its queue is at its concurrency limit.",
+        `At most ${plural(concurrency, "job")} may run at once. `,
+        backlog(queue),
+      ),
+    rate &&
+      notice("queued", "queues", "Its queue has a rate limit.", `Jobs start at no more than ${rate}. `, backlog(queue)),
     takers?.every((worker) => worker.running >= worker.concurrency) &&
       notice("queued", "workers", "Every worker is busy.", "It starts when a slot is free. ", backlog(queue)),
   ];
 }
 
 const backlog = (queue) =>
-  queue?.depth > 0 && `${count(queue.depth)} ready in ${queue.name}; the oldest has waited ${duration(queue.oldest_age_seconds)}.`;
+  queue?.depth > 0 &&
+  `${count(queue.depth)} ready in ${queue.name}; the oldest has waited ${duration(queue.oldest_age_seconds)}.`;

@@ -19,21 +19,38 @@ export const workers = {
   view(all) {
     const total = (name) => count(sum(all.map((worker) => worker[name])));
     return [
-      heading("Workers", `${plural(all.length, "worker")}, with ${total("running")} of ${total("concurrency")} slots in use.`),
+      heading(
+        "Workers",
+        `${plural(all.length, "worker")}, with ${total("running")} of ${total("concurrency")} slots in use.`,
+      ),
       all.map(workerCard),
       all.length === 0 &&
-        h("section.card", empty("workers", "No worker is running", "Jobs wait safely in their queues until one starts.", command("jetjobs-worker --config jetjobs.toml"))),
+        h(
+          "section.card",
+          empty(
+            "workers",
+            "No worker is running",
+            "Jobs wait safely in their queues until one starts.",
+            command("jetjobs-worker --config jetjobs.toml"),
+          ),
+        ),
     ];
   },
 };
 
 function workerCard({ name, started_at, queues, kinds, concurrency, running, stopping, jobs }) {
-  const slots = h("span.inline", muted(`${count(running)} of ${count(concurrency)} slots`), meter(running / concurrency, "Slots in use"));
+  const slots = h(
+    "span.inline",
+    muted(`${count(running)} of ${count(concurrency)} slots`),
+    meter(running / concurrency, "Slots in use"),
+  );
   return card(
     name,
     [stopping && badge("warning", "Shutting down"), slots],
     h("div.worker", facts({ Started: when(started_at), Queues: chips(queues), Kinds: chips(kinds) })),
-    jobs.length > 0 ? table(jobs, (job) => `${job.id} ${job.started_at}`, COLUMNS, { class: "holds" }) : h("footer.pager", muted("Idle: it holds no job.")),
+    jobs.length > 0
+      ? table(jobs, (job) => `${job.id} ${job.started_at}`, COLUMNS, { class: "holds" })
+      : h("footer.pager", muted("Idle: it holds no job.")),
     running > jobs.length && h("footer.pager", muted(`These are the ${count(jobs.length)} that have run longest.`)),
   );
 }

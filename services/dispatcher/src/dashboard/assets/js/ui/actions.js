@@ -32,11 +32,16 @@ export const act = (work) => async (event) => {
 export const copyButton = (what, text) =>
   // The clipboard exists only on HTTPS and localhost.
   navigator.clipboard &&
-  button("copy", null, act(() => navigator.clipboard.writeText(text).then(() => `Copied the ${what}.`)), {
-    class: "quiet",
-    "aria-label": `Copy the ${what}`,
-    title: `Copy the ${what}`,
-  });
+  button(
+    "copy",
+    null,
+    act(() => navigator.clipboard.writeText(text).then(() => `Copied the ${what}.`)),
+    {
+      class: "quiet",
+      "aria-label": `Copy the ${what}`,
+      title: `Copy the ${what}`,
+    },
+  );
 
 /** A labelled control of a dialog. */
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
@@ -71,10 +76,17 @@ export function ask({ title, content, confirm, dismiss = "Cancel", danger, submi
     const footer = h(
       "footer.actions",
       button(null, busy ? "Stop" : dismiss, () => dialog.close(), { autofocus: danger }),
-      h("button.button", { type: "submit", class: danger ? "danger" : "primary", "aria-busy": busy && "true" }, confirm),
+      h(
+        "button.button",
+        { type: "submit", class: danger ? "danger" : "primary", "aria-busy": busy && "true" },
+        confirm,
+      ),
     );
     const problem = error && h("p.form-error", { role: "alert" }, error.message);
-    render(dialog, h("form", { onsubmit, autocomplete: "off", spellcheck: "false" }, h("h2", title), content, problem, footer));
+    render(
+      dialog,
+      h("form", { onsubmit, autocomplete: "off", spellcheck: "false" }, h("h2", title), content, problem, footer),
+    );
   }
 
   dialog.ariaLabel = title;

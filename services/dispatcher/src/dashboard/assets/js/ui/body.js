@@ -30,14 +30,22 @@ export function bodyCard(title, job, part, source) {
   const save = act(() => download(name, `jobs/${job.id}/${part}`));
   if (described || size > MAX_SHOWN_BYTES) {
     const why = described ? "It is not JSON, so it is not shown here." : "It is too large to show here.";
-    const offer = h("div.attachment", h("p", h("strong", `${type}, ${bytes(size)}`), muted(why)), button("download", "Download", save));
+    const offer = h(
+      "div.attachment",
+      h("p", h("strong", `${type}, ${bytes(size)}`), muted(why)),
+      button("download", "Download", save),
+    );
     return card(title, null, offer);
   }
   const tools = [
     muted(bytes(size)),
     button(null, "Indent", toggleIndent, { class: "quiet", "aria-pressed": String(indented) }),
     copyButton(part, source),
-    button("download", null, save, { class: "quiet", "aria-label": `Download the ${part}`, title: `Download the ${part}` }),
+    button("download", null, save, {
+      class: "quiet",
+      "aria-label": `Download the ${part}`,
+      title: `Download the ${part}`,
+    }),
   ];
   return card(title, tools, jsonBlock(source, title));
 }

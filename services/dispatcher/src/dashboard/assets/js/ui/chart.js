@@ -44,28 +44,43 @@ export function chart({ title, unit, samples, series, span }) {
       if (next || key === "Escape" || key === "Tab") pointAt(next?.at ?? null);
     },
   };
-  const reading = ([field, label]) => h("li", { "data-tone": field }, h("strong", compact(chosen?.[field])), h("span", label));
+  const reading = ([field, label]) =>
+    h("li", { "data-tone": field }, h("strong", compact(chosen?.[field])), h("span", label));
 
   return h(
     "section.card.chart",
     h("header", h("h2", title), h("span.muted", pointed && chosen ? `at ${clock(chosen.at)}` : unit)),
     h("ul.legend", series.map(reading)),
-    h("div.y-axis", [top, top / 2, 0].map((value) => h("span", compact(value)))),
+    h(
+      "div.y-axis",
+      [top, top / 2, 0].map((value) => h("span", compact(value))),
+    ),
     h(
       "div.plot",
-      { tabindex: 0, role: "img", "aria-label": `${title}, in ${unit}. The arrow keys move through time.`, ...handlers },
+      {
+        tabindex: 0,
+        role: "img",
+        "aria-label": `${title}, in ${unit}. The arrow keys move through time.`,
+        ...handlers,
+      },
       h("svg", { viewBox: "0 -1 100 102", preserveAspectRatio: "none" }, lines.toReversed()),
       pointed && chosen && h("div.cursor", { vars: { x: `${Math.max(0, x(chosen.at))}%` } }),
       shown.length < 2 && h("p.muted", "The chart fills in while this tab is open."),
     ),
-    h("div.x-axis", [span, span / 2].map((ago) => h("span", `${duration(ago / 1000)} ago`)), h("span", "now")),
+    h(
+      "div.x-axis",
+      [span, span / 2].map((ago) => h("span", `${duration(ago / 1000)} ago`)),
+      h("span", "now"),
+    ),
   );
 }
 
-/** A round number above `value`, whose half is round too. */
+/** A round, even number that is at least `value`, so that the line halfway up has a whole one too. */
 function ceiling(value) {
   const magnitude = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return [2, 4, 6, 8, 10].map((step) => step * magnitude).find((round) => round >= value);
+  return [1.2, 1.6, 2, 3, 4, 6, 8, 10]
+    .map((step) => step * magnitude)
+    .find((round) => round >= value && round % 2 === 0);
 }
 
 function unbroken(samples) {

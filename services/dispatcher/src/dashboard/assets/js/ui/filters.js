@@ -5,7 +5,11 @@ import { queues } from "../pulse.js";
 import { go, href, isJobId } from "../route.js";
 import { icon } from "./icons.js";
 
-const HOURS = new Map([["1h", 1], ["24h", 24], ["7d", 7 * 24]]);
+const HOURS = new Map([
+  ["1h", 1],
+  ["24h", 24],
+  ["7d", 7 * 24],
+]);
 
 /** The API's filter for an address's query. */
 export function filterOf({ queue, kind, error, error_group, within }) {
@@ -18,7 +22,9 @@ export const isFiltered = (query) => Object.keys(filterOf(query)).length > 0;
 export function filters({ section, query }) {
   function onsubmit(event) {
     event.preventDefault();
-    const values = Object.fromEntries([...new FormData(event.currentTarget)].map(([name, text]) => [name, text.trim()]));
+    const values = Object.fromEntries(
+      [...new FormData(event.currentTarget)].map(([name, text]) => [name, text.trim()]),
+    );
     if (isJobId(values.error)) go(`jobs/${values.error}`);
     else go(section, { state: query.state, ...values });
   }
@@ -33,10 +39,17 @@ export function filters({ section, query }) {
   return h(
     "form.filters",
     { role: "search", onsubmit, autocomplete: "off", spellcheck: "false" },
-    h("label.search", icon("search"), h("input", { type: "search", name: "error", value: query.error, placeholder: search, "aria-label": search })),
+    h(
+      "label.search",
+      icon("search"),
+      h("input", { type: "search", name: "error", value: query.error, placeholder: search, "aria-label": search }),
+    ),
     h("input", { name: "kind", value: query.kind, placeholder: "Kind", "aria-label": "Kind" }),
     select("queue", "Queue", [["", "All queues"], ...[...names].map((name) => [name, name])]),
-    select("within", "Ended within", [["", "Any time"], ...[...HOURS.keys()].map((span) => [span, `Ended in the last ${span}`])]),
+    select("within", "Ended within", [
+      ["", "Any time"],
+      ...[...HOURS.keys()].map((span) => [span, `Ended in the last ${span}`]),
+    ]),
     h("button.button", { type: "submit" }, "Search"),
     isFiltered(query) && h("a.button.quiet", { href: href(section, { state: query.state }) }, "Clear"),
   );

@@ -1,16 +1,24 @@
 // A page of jobs, and the way to the next.
 
-import { get } from "../api.js";
+import { getText } from "../api.js";
 import { h } from "../dom.js";
-import { count, duration, secondsBetween } from "../format.js";
+import { bytes, count, duration, secondsBetween } from "../format.js";
+import { elements, member } from "../json.js";
 import { href } from "../route.js";
 import { filterOf } from "./filters.js";
 import { badge, jobLink, meter, muted, table, when } from "./parts.js";
 
 const PAGE_SIZE = 50;
-const MAX_ERROR_CHARS = 300;
+const MAX_DETAIL_CHARS = 300;
 
-export const loadJobs = (query, state) => get("jobs", { ...filterOf(query), state, cursor: query.cursor, limit: PAGE_SIZE });
+export async function loadJobs(query, state) {
+  const text = await getText("jobs", { ...filterOf(query), state, cursor: query.cursor, limit: PAGE_SIZE });
+  const jobs = elements(member(text, "jobs")).map((job) => ({
+    ...JSON.parse(job),
+    preview: member(job, "payload").slice(0, MAX_DETAIL_CHARS),
+  }));
+  return { jobs, next: JSON.parse(member(text, "next") ?? "null") };
+}
 
 export function jobTable({ jobs, next }, { section, query }) {
   const columns = [
@@ -31,12 +39,20 @@ export function jobTable({ jobs, next }, { section, query }) {
   return [table(jobs, (job) => job.id, columns, { class: "holds" }), pager];
 }
 
-function detail({ state, error, progress, run_at, key }) {
-  if (state === "running" && progress) return h("span.inline", meter(progress.fraction, "Progress"), muted(progress.message));
+function detail({ state, error, progress, run_at, preview, payload_body: body }) {
+  if (state === "running" && progress)
+    return h("span.inline", meter(progress.fraction, "Progress"), muted(progress.message));
   if (state === "scheduled") return muted("Due ", when(run_at));
   // A traceback says what happened on its last line.
-  if (error) return h("code.clip", { title: error.slice(-MAX_ERROR_CHARS) }, error.trim().split("\n").at(-1).slice(0, MAX_ERROR_CHARS));
-  return key && h("span.clip.muted", `Key ${key}`);
+  if (error)
+    return h(
+      "code.clip",
+      { "data-tone": state, title: error.slice(-MAX_DETAIL_CHARS) },
+      error.trim().split("\n").at(-1).slice(0, MAX_DETAIL_CHARS),
+    );
+  return body
+    ? h("span.clip.muted", `${body.content_type}, ${bytes(body.size)}`)
+    : h("code.clip", { "data-tone": "payload" }, preview);
 }
 
 function took({ state, attempts }) {

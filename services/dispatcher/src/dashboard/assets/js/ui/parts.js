@@ -14,11 +14,16 @@ export const card = (title, aside, ...content) =>
 /** `tone` is the name of a state, an outcome or a severity, and chooses the colour. */
 export const badge = (tone, text = words(tone)) => h("span.badge", { "data-tone": tone }, text);
 
-export const chips = (names) => h("span.chips", names.map((name) => h("span.chip", name)));
+export const chips = (names) =>
+  h(
+    "span.chips",
+    names.map((name) => h("span.chip", name)),
+  );
 
 export const muted = (...content) => h("span.muted", content);
 
-export const when = (time) => (time ? h("time", { datetime: time, title: dateTime(time) }, relative(time)) : muted("–"));
+export const when = (time) =>
+  time ? h("time", { datetime: time, title: dateTime(time) }, relative(time)) : muted("–");
 
 export const button = (symbol, text, onclick, props) =>
   h("button.button", { type: "button", onclick, ...props }, symbol && icon(symbol), text);
@@ -32,16 +37,24 @@ export const meter = (fraction, label) =>
 
 /** Terms and their values. Those without a value are left out. */
 export const facts = (entries) =>
-  h("dl.facts", Object.entries(entries).map(([term, value]) => value && h("div", { key: term }, h("dt", term), h("dd", value))));
+  h(
+    "dl.facts",
+    Object.entries(entries).map(([term, value]) => value && h("div", { key: term }, h("dt", term), h("dd", value))),
+  );
 
 /** Links of which one is current. Each is `[content, href, isCurrent]`. */
 export const tabs = (label, links) =>
-  h("nav.tabs", { "aria-label": label }, links.map(([text, to, isCurrent]) => h("a", { href: to, "aria-current": isCurrent && "true" }, text)));
+  h(
+    "nav.tabs",
+    { "aria-label": label },
+    links.map(([text, to, isCurrent]) => h("a", { href: to, "aria-current": isCurrent && "true" }, text)),
+  );
 
 /** Columns are `[title, cell(row), class]`. On a narrow screen, each row becomes a block with labels. */
 export function table(rows, key, columns, props = {}) {
   const head = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, h("span", title)));
-  const cells = (row) => columns.map(([title, cell, kind]) => h("td", { class: kind, "data-label": title }, [cell(row)]));
+  const cells = (row) =>
+    columns.map(([title, cell, kind]) => h("td", { class: kind, "data-label": title }, [cell(row)]));
   const body = rows.map((row) => h("tr", { key: key(row) }, cells(row)));
   return h("div.table", props, h("table", h("thead", h("tr", head)), h("tbody", body)));
 }

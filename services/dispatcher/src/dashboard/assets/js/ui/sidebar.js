@@ -1,10 +1,9 @@
 // The navigation, and how the connection stands.
 
-import { session } from "../api.js";
+import { session, signOut } from "../api.js";
 import { h } from "../dom.js";
 import { compact, words } from "../format.js";
 import { redraw } from "../live.js";
-import { signOut } from "../pages/sign-in.js";
 import { queues, stats } from "../pulse.js";
 import { href } from "../route.js";
 import { nextTheme, theme } from "../theme.js";
@@ -35,12 +34,20 @@ export function sidebar(route) {
   const themeLabel = `Theme: ${theme()}`;
   return [
     button(null, "Skip to content", () => document.getElementById("page").focus(), { class: "skip" }),
-    h("a.brand", { href: href("") }, h("img", { src: "assets/icon.svg", alt: "" }), "jetjobs", h("small", session.info?.namespace)),
+    h(
+      "a.brand",
+      { href: href("") },
+      h("img", { src: "assets/icon.svg", alt: "" }),
+      "jetjobs",
+      h("small", session.info?.namespace),
+    ),
     h("nav", { "aria-label": "Pages" }, SECTIONS.map(link)),
     h(
       "footer",
       h("span.status", { "data-tone": tone, title: session.info && `jetjobs ${session.info.version}` }, status),
-      session.info && session.token && button("lock", null, signOut, { class: "quiet", "aria-label": "Sign out", title: "Sign out" }),
+      session.info &&
+        session.token &&
+        button("lock", null, signOut, { class: "quiet", "aria-label": "Sign out", title: "Sign out" }),
       button(theme(), null, switchTheme, { class: "quiet", "aria-label": themeLabel, title: themeLabel }),
     ),
   ];
