@@ -1,0 +1,243 @@
+//! The dashboard, in a real browser.
+
+mod browser;
+
+use jetjobs_tests::{Act, Api, Reply, Rig, Service, State, Value, job, json, until};
+use reqwest::Method;
+
+use self::browser::Browser;
+
+const ENTER: char = '\u{e007}';
+const HOSTILE: &str =
+    r#"<img src=x onerror=alert(1) class=planted></pre><script class=planted>alert(2)</script>"#;
+
+async fn pipeline(worker: Service) -> (Rig, Api) {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    rig.start(worker).await;
+    (rig, api)
+}
+
+async fn default_queue(api: &Api) -> Value {
+    api.fetch::<Value>("/v1/queues").await["queues"][0].take()
+}
+
+#[tokio::test]
+async fn files_need_no_token_carry_the_policy_and_are_revalidated() {
+    let mut rig = Rig::builder().config("[auth]\nadmin = ['the-admin-token-of-this-test']").start().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    let api = rig.api_of(dispatcher);
+
+    let (page, script) = (api.get("/").await, api.get("/assets/js/main.js").await);
+    assert_eq!((page.status, script.status), (200, 200));
+    let policy = page.headers["content-security-policy"].to_str().unwrap();
+    assert!(policy.contains("frame-ancestors 'none'") && !policy.contains("unsafe"), "{policy}");
+    assert_eq!(script.headers["cache-control"], "no-cache");
+
+    let holding =
+        |reply: &Reply| api.request(Method::GET, "/").header("if-none-match", &reply.headers["etag"]);
+    assert_eq!(Reply::to(holding(&page)).await.status, 304);
+    assert_eq!(Reply::to(holding(&script)).await.status, 200);
+    assert_eq!(api.get("/assets/missing.js").await.status, 404);
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_failed_job_is_followed_to_its_group_and_replayed() {
+    let (rig, api) = pipeline(Service::recorder()).await;
+    let bystander = api.submit(job([Act::FailForGood])).await;
+    let id = api.submit(job([Act::Fail, Act::Succeed]).max_attempts(1)).await;
+    api.counted(State::Dead, 2).await;
+    let browser = Browser::start(&api).await;
+
+    browser.visit("").await;
+    browser.click("Dead").await;
+    browser.click(&id.to_string()[28..]).await;
+    browser.sees(".death", "It used all its attempts").await;
+    browser.click("Dead letters like this").await;
+    browser.click("Replay group").await;
+    browser.sees("dialog", "Replay 1 dead letter?").await;
+    assert_eq!(api.job(id).await.state, State::Dead, "so far it was a dry run");
+    browser.click("Replay 1").await;
+    browser.sees("main", "This group is empty").await;
+
+    browser.visit("jobs").await;
+    browser.fill("error", &format!("{id}{ENTER}")).await;
+    browser.sees("h1", "Succeeded").await;
+    browser.sees(".timeline", "told to fail").await;
+    browser.sees(".timeline", "Attempt 2").await;
+    assert_eq!((rig.runs_of(id).len(), rig.runs_of(bystander).len()), (2, 1));
+    browser.finish(&[]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_purge_removes_only_the_jobs_that_it_counted() {
+    let (_rig, api) = pipeline(Service::recorder()).await;
+    let counted = api.submit(job([Act::FailForGood])).await;
+    api.ended(counted).await;
+    let browser = Browser::start(&api).await;
+
+    browser.visit("dead").await;
+    browser.click("Purge all").await;
+    browser.sees("dialog", "Purge 1 dead letter?").await;
+    let latecomer = api.submit(job([Act::FailForGood])).await;
+    api.ended(latecomer).await;
+    browser.click("Purge 1").await;
+    browser.sees("#toasts", "Purged 1 dead letter").await;
+
+    assert_eq!(api.job(latecomer).await.state, State::Dead);
+    browser.visit(&format!("jobs/{counted}")).await;
+    browser.sees("main", "Not found").await;
+    browser.finish(&[404]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn users_text_stays_text_and_their_numbers_stay_exact() {
+    let complain = "[handlers.complain]\ncommand = ['sh', '-c', 'cat >&2; exit 65']";
+    let (_rig, api) = pipeline(Service::worker().config(complain)).await;
+    let dead = api.submit(json!({"kind": "complain", "key": HOSTILE, "payload": {HOSTILE: HOSTILE}})).await;
+    let exact = r#"{"z": 12345678901234567890123,  "1": [1.50, 1e400, {}], "z": "\\\"}, \u0041"}"#;
+    let echo = |media_type, body: &'static str| {
+        let request = api.request(Method::POST, "/v1/jobs/raw?kind=echo");
+        Reply::to(request.header("content-type", media_type).body(body))
+    };
+    let echoed = echo("application/json", exact).await.id();
+    let markup = echo("text/html", HOSTILE).await.id();
+    api.ended(dead).await;
+    let browser = Browser::start(&api).await;
+
+    for (route, selector, text) in [
+        (format!("jobs/{dead}"), ".json", HOSTILE),
+        (format!("jobs/{dead}"), ".death", HOSTILE),
+        (format!("jobs/{dead}"), ".facts", HOSTILE),
+        (format!("jobs/{markup}"), ".attachment", "text/html"),
+        ("jobs".to_owned(), "tbody", HOSTILE),
+        ("dead".to_owned(), ".group", "<script class=planted>"),
+        (format!("dead?error_group={HOSTILE}"), ".error", HOSTILE),
+    ] {
+        browser.visit(&route).await;
+        browser.sees(selector, text).await;
+        assert_eq!(browser.evaluate("document.querySelectorAll('.planted').length").await, 0, "{route}");
+    }
+
+    browser.visit(&format!("jobs/{echoed}")).await;
+    browser
+        .sees(
+            "[aria-label=Result]",
+            "\"z\": 12345678901234567890123,\n  \"1\": [\n    1.50,\n    1e400,\n    {}",
+        )
+        .await;
+    browser.click("Indent").await;
+    browser.sees("[aria-label=Payload]", exact).await;
+    browser.sees("[aria-label=Result]", exact).await;
+
+    // Even a mistake of ours could not turn a string into markup, and the console would tell.
+    assert!(browser.complaints().await.is_empty());
+    browser.evaluate("setTimeout(() => { document.body.innerHTML = '<b>markup</b>' })").await;
+    until("the policy to object", async || browser.complaints().await.concat().contains("TrustedHTML")).await;
+    browser.sees("h1", "echo").await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_queue_is_paused_limited_and_resumed() {
+    let (_rig, api) = pipeline(Service::recorder().set("worker.concurrency", 1)).await;
+    // The only slot is taken, so no pull is on its way when the pause comes.
+    let first = api.submit(job([Act::Hang])).await;
+    api.reached(first, State::Running).await;
+    let browser = Browser::start(&api).await;
+
+    browser.visit("queues").await;
+    browser.click("Pause default").await;
+    browser.sees("tbody", "Paused").await;
+    let id = api.submit(job([Act::Succeed])).await;
+    browser.sees("[data-label=Ready]", "1").await;
+    assert_eq!(browser.evaluate("document.activeElement.ariaLabel").await, "Resume default", "focus stays");
+
+    browser.click("Edit default").await;
+    browser.fill("rate", &format!("quick{ENTER}")).await;
+    browser.sees("dialog [role=alert]", "rate").await;
+    browser.fill("rate", &format!("50/s{ENTER}")).await;
+    browser.sees("[data-label=Rate]", "50/s").await;
+    let queue = default_queue(&api).await;
+    assert_eq!((&queue["paused"], &queue["overridden"]), (&json!(true), &json!(["paused", "rate"])));
+
+    browser.visit(&format!("jobs/{first}")).await;
+    browser.click("Cancel job").await;
+    browser.sees("dialog", "Its handler is told to stop").await;
+    browser.click("Cancel job").await;
+    browser.sees("h1", "Cancelled").await;
+    browser.visit(&format!("jobs/{id}")).await;
+    browser.sees(".notice", "Its queue is paused").await;
+    browser.click("Go to the queues").await;
+    browser.click("Resume default").await;
+    assert_eq!(api.ended(id).await.state, State::Succeeded);
+    browser.finish(&[400]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_token_is_asked_for_and_its_role_explained() {
+    let (reader, admin) = ("the-read-token-of-this-test", "the-admin-token-of-this-test");
+    let mut rig =
+        Rig::builder().config(format!("[auth]\nread = ['{reader}']\nadmin = ['{admin}']")).start().await;
+    let browser = Browser::start(&rig.serve().await).await;
+
+    browser.visit("queues").await;
+    browser.fill("token", &format!("a-wrong-token{ENTER}")).await;
+    browser.sees("[role=alert]", "That token is not known").await;
+    browser.fill("token", &format!("{reader}{ENTER}")).await;
+    browser.click("Pause default").await;
+    browser.sees("#toasts", "Your token has the role read").await;
+
+    browser.click("Sign out").await;
+    browser.fill("token", &format!("{admin}{ENTER}")).await;
+    browser.click("Pause default").await;
+    browser.sees("tbody", "Paused").await;
+    assert_eq!(browser.evaluate("document.cookie + location.search").await, "");
+    browser.finish(&[401, 403]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn every_page_loads_without_a_complaint_and_fits_a_narrow_window() {
+    let (_rig, api) = pipeline(Service::recorder()).await;
+    let running = api.submit(job([Act::Hang])).await;
+    let delayed = api.submit(job([Act::Succeed]).with("delay", "1h")).await;
+    let unserved = api.submit(job([Act::Succeed]).with("queue", "unserved")).await;
+    api.submit(job([Act::FailForGood])).await;
+    let browser = Browser::start(&api).await;
+
+    browser.visit("schedules").await;
+    browser.click("New schedule").await;
+    browser.fill("name", "yearly").await;
+    browser.fill("job", r#"{"kind": "echo", "payload": 12345678901234567890123}"#).await;
+    browser.fill("cron", &format!("@yearly{ENTER}")).await;
+    browser.sees("#toasts", "Saved the schedule").await;
+
+    browser.resize(500).await;
+    for (route, text) in [
+        ("", "Throughput"),
+        ("jobs", "Scheduled"),
+        ("jobs?kind=nothing", "No job matches"),
+        (&format!("jobs/{delayed}"), "It is not due yet"),
+        (&format!("jobs/{unserved}"), "No worker takes from its queue"),
+        ("queues", "No workers"),
+        ("workers", &running.to_string()[28..]),
+        ("dead", "told to fail for good"),
+        ("schedules", "12345678901234567890123"),
+        ("doctor", "Examined"),
+        ("nowhere", "There is no such page"),
+    ] {
+        browser.visit(route).await;
+        browser.sees("main", text).await;
+        assert_eq!(
+            browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await,
+            true,
+            "{route}"
+        );
+    }
+    browser.finish(&[]).await;
+}
