@@ -30,11 +30,12 @@ const BACKOFF: Period = Period(Duration::from_millis(200));
 const HORIZON: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
+#[command(mut_args(needs_file))]
 pub struct Args {
     /// A file of jobs: JSON Lines, a JSON array or CSV; - is standard input [default: sample jobs]
     file: Option<PathBuf>,
     /// Handlers and queues, in TOML. Its addresses, tokens and store are not used
-    #[arg(short, long, value_name = "FILE", requires = "file")]
+    #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
     options: JobOptions,
@@ -42,6 +43,11 @@ pub struct Args {
     start: Start,
     #[command(flatten, next_help_heading = "File options")]
     reading: files::Options,
+}
+
+/// The tour takes no options, and must not ignore any.
+fn needs_file(arg: clap::Arg) -> clap::Arg {
+    if arg.get_id() == "file" { arg } else { arg.requires("file") }
 }
 
 impl Args {

@@ -1,0 +1,9 @@
+//! Runs the `jetjobs` binary as its users do, against real pipelines.
+#![allow(clippy::unwrap_used)]
+
+mod demo;
+mod dev;
+mod manage;
+mod rig;
+mod submit;
+mod trouble;

@@ -1,0 +1,169 @@
+use std::{
+    env,
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    process::{Child, Command, Output, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// The binary, with piped streams and none of the caller's settings.
+pub fn jetjobs(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_jetjobs"));
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("JETJOBS_") && (text.contains("__") || SETTINGS.contains(&&*text)) {
+            command.env_remove(name);
+        }
+    }
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+const SETTINGS: [&str; 4] = ["JETJOBS_URL", "JETJOBS_TOKEN", "JETJOBS_CONFIG", "JETJOBS_DATA"];
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub bytes: Vec<u8>,
+    pub err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code(),
+            bytes: output.stdout,
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}\n{}", String::from_utf8_lossy(&self.bytes), self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.err.contains(text), "{text:?} is not in:\n{}", self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.out().contains(text), "{text:?} is not in:\n{}", self.out());
+        self
+    }
+
+    pub fn out(&self) -> &str {
+        str::from_utf8(&self.bytes).unwrap().trim_end()
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.bytes).unwrap()
+    }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.out().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
+    let mut child = command.spawn().unwrap();
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());
+    thread::scope(|scope| {
+        // A command may end without reading all of it.
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap().into()
+    })
+}
+
+pub fn run(args: &[&str]) -> Ran {
+    feed(&mut jetjobs(args), "")
+}
+
+pub fn interrupt(child: &Child) {
+    kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGINT).unwrap();
+}
+
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came true");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// A running `jetjobs dev` on free ports.
+pub struct Dev {
+    pub url: String,
+    pub nats: String,
+    pub folder: TempDir,
+    child: Child,
+}
+
+impl Dev {
+    pub fn start(config: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        std::fs::write(folder.path().join("jetjobs.toml"), config).unwrap();
+        let (child, url, nats) = launch(folder.path());
+        Self { url, nats, folder, child }
+    }
+
+    /// Stops it as Ctrl-C would, and requires a clean exit.
+    pub fn stop(&mut self) {
+        interrupt(&self.child);
+        assert_eq!(self.child.wait().unwrap().code(), Some(0));
+    }
+
+    pub fn start_again(&mut self) {
+        (self.child, self.url, self.nats) = launch(self.folder.path());
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = jetjobs(args);
+        command.env("JETJOBS_URL", &self.url).current_dir(&self.folder);
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        feed(&mut self.command(args), "")
+    }
+
+    /// Runs a command that must succeed, and whose arguments have no spaces.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Ran {
+        self.run(&line.split(' ').collect::<Vec<_>>()).exits(0)
+    }
+}
+
+impl Drop for Dev {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn launch(folder: &Path) -> (Child, String, String) {
+    let args = ["dev", "--json", "--listen", "127.0.0.1:0", "--nats-port", "0", "--config", "jetjobs.toml"];
+    let mut command = jetjobs(&args);
+    let mut child =
+        command.env("RUST_LOG", "error").current_dir(folder).stderr(Stdio::inherit()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    let ready: Value = serde_json::from_str(&line).unwrap();
+    let field = |name: &str| ready[name].as_str().unwrap().to_owned();
+    (child, field("url"), field("nats"))
+}
