@@ -56,14 +56,14 @@ def scales(stack: Stack) -> None:
 
 
 def traces(stack: Stack) -> None:
-    job_id = stack.api.submit("fail", {"times": 2}, backoff=["500ms"])
+    job_id = stack.api.submit("fail", {"times": 2}, backoff=["3s"])
     trace_id = stack.api.reaches(job_id, "succeeded")["trace_id"]
 
     def whole_trace() -> Json | None:
         """Each service sends its spans in its own time."""
         [trace] = stack.jaeger.json(f"/api/traces/{trace_id}")["data"]
         names = Counter(span["operationName"].split()[0] for span in trace["spans"])
-        wanted = Counter(POST=1, send=1, process=3, delay=2, store=1)
+        wanted = Counter(POST=1, send=1, wait=3, process=3, delay=1, store=1)
         return None if wanted - names else trace
 
     trace = until("the whole trace", whole_trace)
