@@ -1,0 +1,1 @@
+"""Starts each system on loopback, measures it, and reports."""

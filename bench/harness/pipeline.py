@@ -1,0 +1,98 @@
+"""The three services as separate processes, with a broker and a store of their own."""
+
+import http.client
+import json
+import sys
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from . import servers, tools
+from .processes import Lab, Process, free_port
+
+SERVICES = ("dispatcher", "worker", "collector")
+# What River's own benchmark uses. Every system gets the same.
+CONCURRENCY = 2000
+RESIDENT_PROCESSES = 2
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a system is run. The peers heed only `concurrency` and `sync_always`."""
+
+    concurrency: int = CONCURRENCY
+    sync_always: bool = False
+    default_settings: bool = False
+    postgres: bool = False
+    replicas: int = 1
+    workers: int = 1
+    handlers: bool = False
+    sampling: float | None = None
+
+
+class Pipeline:
+    def __init__(self, lab: Lab, setup: Setup, span_sink: str | None = None) -> None:
+        self.lab = lab
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.database = lab.folder / "jetjobs.db"
+        self.config = lab.folder / "jetjobs.toml"
+        self.config.write_text(self.settings(setup))
+        self.tracing = {}
+        if span_sink:
+            self.tracing = {
+                "OTEL_EXPORTER_OTLP_ENDPOINT": span_sink,
+                "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
+                "OTEL_TRACES_SAMPLER_ARG": str(setup.sampling),
+            }
+        self.services = [self.start(service) for service in SERVICES]
+        for _ in range(setup.workers - 1):
+            self.start("worker")
+
+    def settings(self, setup: Setup) -> str:
+        store = f"sqlite://{self.database}"
+        if setup.postgres:
+            store = servers.postgres(self.lab, sync_always=setup.sync_always)
+        settings: dict[str, object] = {
+            "nats.url": servers.nats(self.lab, sync_always=setup.sync_always, nodes=setup.replicas),
+            "nats.replicas": setup.replicas,
+            "http.listen": f"127.0.0.1:{self.port}",
+            "store.url": store,
+        }
+        if not setup.default_settings:
+            settings["worker.concurrency"] = setup.concurrency
+            settings["store.sync"] = "full" if setup.sync_always else "normal"
+        if setup.handlers:
+            script = Path(__file__).with_name("resident_echo.py")
+            settings["handlers.command.command"] = ["cat"]
+            settings["handlers.resident.resident"] = [sys.executable, str(script)]
+            settings["handlers.resident.processes"] = RESIDENT_PROCESSES
+        return "".join(
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()
+        )
+
+    def start(self, service: str) -> Process:
+        """Returns once it is ready."""
+        port, env = self.port, dict(self.tracing)
+        if service != "dispatcher":
+            port = free_port()
+            env["JETJOBS_OPS__LISTEN"] = f"127.0.0.1:{port}"
+        process = self.lab.start(
+            service, [tools.built(f"jetjobs-{service}"), "--config", self.config], env=env
+        )
+        self.lab.wait_until(f"the {service} is ready", partial(is_ready, port))
+        return process
+
+    def megabytes(self, field: str) -> dict[str, float]:
+        return {f"mb.{service.role}": service.megabytes(field) for service in self.services}
+
+
+def is_ready(port: int) -> bool:
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
+    try:
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status == http.HTTPStatus.OK
+    except OSError:
+        return False
+    finally:
+        connection.close()

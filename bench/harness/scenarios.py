@@ -1,0 +1,148 @@
+"""What is measured: each scenario is a table, with a trial for each row."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from . import targets
+from .pipeline import CONCURRENCY, RESIDENT_PROCESSES, Setup
+from .trials import COPIES, IDLE_SECONDS, SYSTEMS, Trial
+
+GROUND_RULES = f"""\
+Unless a scenario says otherwise:
+- Each job has a 100-byte payload and returns it. Results are kept, and their count is verified.
+  The bare broker passes them through a second stream in batches, and stores none.
+- Every trial starts on empty servers, which share the cores with the load generator ("client").
+- Every system runs {CONCURRENCY:,} jobs at once, and none syncs each commit: NATS has its default interval,
+  SQLite store.sync = "normal", Redis appendfsync everysec, Postgres synchronous_commit = off.
+- jetjobs is three processes, driven over HTTP. A peer's producer and worker are one process, the client,
+  which learns of each stored result from its own worker."""
+
+RATES = ("submit", "end_to_end")
+BOTH_WAYS = ("submit", "drain", "in_turn", "overlapped", "end_to_end")
+MEMORY = ("mb.dispatcher", "mb.worker", "mb.collector")
+ECHO = Trial("jetjobs", "bulk", 100_000)
+FEW_SLOTS = Setup(concurrency=16, handlers=True)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    about: str
+    rows: dict[str, Trial]
+    columns: tuple[str, ...]
+    checks: Callable[[targets.Medians], Iterator[targets.Check]] = targets.none
+    rounds: int = 3
+
+
+def every_system(trial: Trial) -> dict[str, Trial]:
+    return {label: replace(trial, system=system) for system, label in SYSTEMS.items()}
+
+
+SCENARIOS = {
+    "headline": Scenario(
+        "Throughput. Each system submits and then drains (in turn), and again with its workers running from"
+        " the start (overlapped). End to end is the better of the two.",
+        every_system(replace(ECHO, measure="both")),
+        BOTH_WAYS,
+        targets.headline,
+    ),
+    "latency": Scenario(
+        "One job at a time, from submit to stored result.",
+        every_system(Trial("jetjobs", "latency", 500)),
+        ("median_ms", "p99_ms"),
+        targets.latency,
+    ),
+    "posts": Scenario(
+        "One POST /v1/jobs for each job, on 64 connections, while the jobs are worked.",
+        {"No keys": Trial("jetjobs", "posts", 20_000), "With keys": Trial("jetjobs", "keyed-posts", 10_000)},
+        (*RATES, "median_ms", "p99_ms"),
+    ),
+    "backlog": Scenario(
+        "A long backlog against a short one, submitted in full and then drained; and peak memory.",
+        {
+            f"{SYSTEMS[system]}, {length}": Trial(system, "drain", jobs)
+            for system in ("jetjobs", "limit")
+            for length, jobs in (("short", 100_000), ("long", 1_000_000))
+        },
+        ("submit", "drain", "end_to_end", *MEMORY),
+        targets.backlog,
+        rounds=1,
+    ),
+    "reads": Scenario(
+        f"Reads from a large SQLite store, which the system has cached. One job in {COPIES} is run, and"
+        " the rest are copies of their rows under new ids. Gets are drawn from the whole store.",
+        {"jetjobs": Trial("jetjobs", "reads", 5_000_000)},
+        tuple(f"{read}_{rank}_ms" for read in ("get", "list", "stats") for rank in ("median", "p99")),
+        targets.reads,
+        rounds=1,
+    ),
+    "idle": Scenario(
+        f"Processor and memory during {IDLE_SECONDS} s without a job, at default settings.",
+        {"jetjobs": Trial("jetjobs", "idle", 0, Setup(default_settings=True))},
+        ("idle.dispatcher", "idle.worker", "idle.collector", *MEMORY),
+        targets.idle,
+        rounds=1,
+    ),
+    "tracing": Scenario(
+        "Throughput by the share of jobs traced, with a receiver that discards the spans.",
+        {
+            "Off": ECHO,
+            "1%": replace(ECHO, setup=Setup(sampling=0.01)),
+            "100%": replace(ECHO, setup=Setup(sampling=1.0)),
+        },
+        (*RATES, "span_bytes"),
+        targets.tracing,
+    ),
+    "defaults": Scenario(
+        'Default settings: 16 jobs at once, and store.sync = "full".',
+        {"jetjobs": replace(ECHO, jobs=30_000, setup=Setup(default_settings=True))},
+        RATES,
+    ),
+    "postgres": Scenario(
+        "Postgres as the store.",
+        {"jetjobs": replace(ECHO, jobs=50_000, setup=Setup(postgres=True))},
+        RATES,
+    ),
+    "replicas": Scenario(
+        "Three NATS nodes on this one machine, and three replicas.",
+        {"jetjobs": replace(ECHO, jobs=30_000, setup=Setup(replicas=3))},
+        RATES,
+    ),
+    "sync-always": Scenario(
+        'Every write synced: sync_interval: always with store.sync = "full", appendfsync always, and'
+        " synchronous_commit = on.",
+        every_system(replace(ECHO, jobs=10_000, setup=Setup(sync_always=True))),
+        RATES,
+        targets.beside_peers,
+    ),
+    "large": Scenario(
+        "Payloads and results of 10 KiB.",
+        every_system(replace(ECHO, jobs=5_000, payload=10 << 10)),
+        (*RATES, *MEMORY),
+        targets.beside_peers,
+    ),
+    "handlers": Scenario(
+        f"Handlers in other processes, 16 jobs at once: cat for each job, and {RESIDENT_PROCESSES} resident"
+        " Python processes.",
+        {
+            "Command": replace(ECHO, jobs=2_000, kind="command", setup=FEW_SLOTS),
+            "Resident": replace(ECHO, jobs=15_000, kind="resident", setup=FEW_SLOTS),
+        },
+        ("end_to_end",),
+    ),
+    "scaling": Scenario(
+        "Jobs of 100 ms, on workers with the default 16 slots.",
+        {
+            label: Trial(
+                "jetjobs",
+                "bulk",
+                1280,
+                Setup(default_settings=True, workers=workers),
+                "sleep",
+                '{"for":"100ms"}',
+            )
+            for label, workers in (("1 worker", 1), ("4 workers", 4))
+        },
+        ("end_to_end",),
+        targets.scaling,
+    ),
+}

@@ -1,0 +1,142 @@
+"""One measurement of one system, on servers that have seen no other."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import string
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import history, servers, tools
+from .pipeline import SERVICES, Pipeline, Setup
+from .processes import BenchError, Command, Lab, new_lab, output_of
+from .span_sink import span_sink
+
+Figures = dict[str, float]
+
+SYSTEMS = {"jetjobs": "jetjobs", "limit": "Bare broker", "bullmq": "BullMQ", "river": "River"}
+PEER_SERVERS = {"limit": servers.nats, "bullmq": servers.redis, "river": servers.postgres}
+IDLE_SECONDS = 20
+# Of the jobs in the store that is read, one in so many has really been run.
+COPIES = 50
+
+
+@dataclass(frozen=True)
+class Options:
+    scale: float
+    perf: str | None
+    profiles: Path
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`measure` is one of those of `jetjobs bench`, or `idle`."""
+
+    system: str
+    measure: str
+    jobs: int
+    setup: Setup = field(default_factory=Setup)
+    kind: str = "echo"
+    payload: int | str = 100
+
+    def run(self, options: Options, name: str) -> Figures:
+        jobs = scaled(self.jobs, options.scale)
+        with contextlib.ExitStack() as stack:
+            sink = stack.enter_context(span_sink()) if self.setup.sampling else None
+            lab = stack.enter_context(new_lab())
+            if self.system != "jetjobs":
+                url = PEER_SERVERS[self.system](lab, sync_always=self.setup.sync_always)
+                peer = [self.system, self.measure, "--concurrency", str(self.setup.concurrency)]
+                return observe(lab, [tools.built("peers"), *peer, *self.load(url, jobs)], jobs)
+            pipeline = Pipeline(lab, self.setup, sink.url if sink else None)
+            if self.measure == "idle":
+                return idle(pipeline, max(1, IDLE_SECONDS * options.scale))
+            if self.measure == "reads":
+                return self.reads(pipeline, jobs, scaled(history.SAMPLE_SIZE, options.scale))
+            with profile(lab, options, name):
+                figures = observe(lab, self.command(self.measure, pipeline, jobs), jobs)
+            figures |= pipeline.megabytes("VmHWM")
+        if sink:
+            # By now the services have exited, and so have sent their last spans.
+            if not sink.export_sizes:
+                raise BenchError("tracing was on, but no span arrived")
+            figures["span_bytes"] = sum(sink.export_sizes) / jobs
+        return figures
+
+    def load(self, url: str, jobs: int) -> list[str]:
+        payload = filler(self.payload) if isinstance(self.payload, int) else self.payload
+        return ["--url", url, "--jobs", str(jobs), "--payload", payload]
+
+    def command(self, measure: str, pipeline: Pipeline, jobs: int) -> Command:
+        return [
+            tools.built("jetjobs"),
+            "bench",
+            measure,
+            "--json",
+            "--kind",
+            self.kind,
+            *self.load(pipeline.url, jobs),
+        ]
+
+    def reads(self, pipeline: Pipeline, stored: int, requests: int) -> Figures:
+        lab, real = pipeline.lab, max(1, stored // COPIES)
+        output_of(self.command("bulk", pipeline, real))
+        lab.stop(pipeline.services.pop(SERVICES.index("collector")))
+        ids = lab.folder / "ids"
+        ids.write_text("".join(f"{job_id}\n" for job_id in history.multiply(pipeline.database, COPIES)))
+        os.sync()
+        pipeline.start("collector")
+        return observe(lab, [*self.command("reads", pipeline, requests), "--ids", ids], None)
+
+
+def scaled(jobs: int, scale: float) -> int:
+    return max(10, round(jobs * scale))
+
+
+def filler(size: int) -> str:
+    """JSON of exactly `size` bytes, which no store can make much smaller."""
+    text = random.Random(0).choices(string.ascii_letters + string.digits, k=size - len('{"data":""}'))
+    return json.dumps({"data": "".join(text)}, separators=(",", ":"))
+
+
+def observe(lab: Lab, command: Command, jobs: int | None) -> Figures:
+    """What the command reports, and the microseconds that each process spent on a job."""
+    before = lab.cpu_seconds()
+    report = json.loads(output_of(command))
+    seconds = lab.cpu_since(before)
+    seconds.pop("perf", None)
+    cpu = {f"cpu.{role}": used * 1e6 / jobs for role, used in seconds.items()} if jobs else {}
+    # `jetjobs bench` files its figures under the name of the measure.
+    figures = next((value for value in report.values() if isinstance(value, dict)), report)
+    return {name: value for name, value in figures.items() if value is not None} | cpu
+
+
+def idle(pipeline: Pipeline, seconds: float) -> Figures:
+    time.sleep(2)
+    before = pipeline.lab.cpu_seconds()
+    time.sleep(seconds)
+    used = pipeline.lab.cpu_since(before)
+    percent = {f"idle.{service}": 100 * used[service] / seconds for service in SERVICES}
+    return {"idle.total": sum(percent.values())} | percent | pipeline.megabytes("VmRSS")
+
+
+@contextlib.contextmanager
+def profile(lab: Lab, options: Options, name: str) -> Iterator[None]:
+    pids = [str(process.child.pid) for process in lab.processes if process.role == options.perf]
+    if not pids:
+        yield
+        return
+    options.profiles.mkdir(parents=True, exist_ok=True)
+    file = options.profiles / f"{name}-{options.perf}.perf"
+    file.unlink(missing_ok=True)
+    command: Command = [tools.installed("perf"), "record", "-g", "-F", 999, "-p", ",".join(pids), "-o", file]
+    perf = lab.start("perf", command, stop_signal=signal.SIGINT)
+    lab.wait_until("perf records", lambda: file.exists() and file.stat().st_size > 0)
+    yield
+    lab.stop(perf)
+    print(f"  perf report --no-children -i {file}", file=sys.stderr)
