@@ -1,17 +1,17 @@
 """A resident handler that returns each job's payload."""
 
 import json
-import sys
+
+FROM_WORKER, TO_WORKER = 3, 4
 
 
 def main() -> None:
-    print(json.dumps({"type": "ready"}), flush=True)
-    for line in sys.stdin:
-        message = json.loads(line)
-        if message["type"] == "job":
-            print(
-                json.dumps({"type": "result", "id": message["id"], "result": message["payload"]}), flush=True
-            )
+    with open(FROM_WORKER, "rb") as messages, open(TO_WORKER, "w", buffering=1) as answers:
+        answers.write('{"type": "ready"}\n')
+        for message in map(json.loads, messages):
+            if message["type"] == "job":
+                answer = {"type": "result", "id": message["id"], "result": message["payload"]}
+                answers.write(json.dumps(answer) + "\n")
 
 
 if __name__ == "__main__":

@@ -72,11 +72,8 @@ async fn connect(url: &str) -> Result<Context> {
 }
 
 async fn work_queue(jetstream: &Context, name: &str) -> Result<PullConsumer> {
-    let stream = stream::Config {
-        name: name.to_owned(),
-        retention: RetentionPolicy::WorkQueue,
-        ..Default::default()
-    };
+    let stream =
+        stream::Config { name: name.to_owned(), retention: RetentionPolicy::WorkQueue, ..Default::default() };
     let consumer = pull::Config {
         durable_name: Some(name.to_owned()),
         ack_wait: PATIENCE,

@@ -11,7 +11,6 @@ use riverqueue::{
 };
 use serde::{Deserialize, Serialize};
 
-
 use crate::measure::{Load, System, Tally, spawn};
 
 const CONNECTIONS: u32 = 50;
@@ -47,7 +46,10 @@ impl System for River {
         let client = Client::builder(pool.clone())
             .workers(workers)
             .fetch_cooldown(FETCH_COOLDOWN)
-            .queue(QUEUE_DEFAULT, QueueConfig::new(load.concurrency).with_fetch_poll_interval(FETCH_POLL_INTERVAL))
+            .queue(
+                QUEUE_DEFAULT,
+                QueueConfig::new(load.concurrency).with_fetch_poll_interval(FETCH_POLL_INTERVAL),
+            )
             .build()?;
         spawn(tally(client.subscribe(&[EventKind::JobCompleted])?, ended));
         Ok(Self { pool, client, job: Echo::deserialize(&load.payload)?, running: None })
