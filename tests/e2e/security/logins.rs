@@ -12,6 +12,7 @@ use super::{
 
 const SECRET: &str = "opensesame";
 const DENIED: &str = "authorization violation";
+const ALERT: &str = "TLS error: received fatal alert";
 
 type Login<'a> = &'a [(&'a str, &'a str)];
 
@@ -124,12 +125,12 @@ async fn tls() {
     let (authority, other) = (Authority::new("ours"), Authority::new("other"));
     let mut door = Door::with_tls(&authority, "127.0.0.1", "").await;
     door.admits(&[("nats.tls_ca", &authority.root())]).await;
-    door.refuses(&[("nats.tls_ca", &other.root())], "certificate").await;
+    door.refuses(&[("nats.tls_ca", &other.root())], "TLS error: invalid peer certificate").await;
     door.refuses(&[("nats.tls_ca", "missing")], "nats.tls_ca").await;
     door.refuses(&[("nats.url", &door.url("tls://"))], "certificate").await;
 
     let mut impostor = Door::with_tls(&authority, "elsewhere.invalid", "").await;
-    impostor.refuses(&[("nats.tls_ca", &authority.root())], "certificate").await;
+    impostor.refuses(&[("nats.tls_ca", &authority.root())], "is not valid for").await;
 }
 
 #[tokio::test]
@@ -148,7 +149,7 @@ async fn mutual_tls() {
     let trust = ("nats.tls_ca", root.as_str());
 
     door.admits(&[trust, ("nats.tls_cert", &ours.cert), ("nats.tls_key", &ours.key)]).await;
-    door.refuses(&[trust, ("nats.tls_cert", &theirs.cert), ("nats.tls_key", &theirs.key)], "TLS").await;
+    door.refuses(&[trust, ("nats.tls_cert", &theirs.cert), ("nats.tls_key", &theirs.key)], ALERT).await;
     door.refuses(&[trust, ("nats.tls_cert", &ours.cert), ("nats.tls_key", &theirs.key)], "TLS").await;
-    door.refuses(&[trust], "TLS").await;
+    door.refuses(&[trust], ALERT).await;
 }
