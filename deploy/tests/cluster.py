@@ -1,12 +1,11 @@
 """`just test-cluster`: jobs go on while the overlay loses one part after another."""
 
-import itertools
 import json
 from collections import Counter
 from collections.abc import Callable
 
 from load import load
-from stack import Json, Stack, built, docker, expect, step, until
+from stack import OUTAGES, Json, Stack, built, docker, expect, step, until
 
 
 def streams(stack: Stack) -> dict[str, Json]:
@@ -23,9 +22,15 @@ def goes_on(stack: Stack, accepted: list[str]) -> None:
 
 
 def submitter(stack: Stack) -> Callable[[str], str]:
-    """Takes the dispatchers in turn, and resends under the same key until one accepts."""
-    apis = itertools.cycle([stack.api, stack.second_api])
-    return lambda key: until("a 2xx", lambda: next(apis).submit("ledger", key=key))
+    """Falls back on the second dispatcher, and resends under the same key until one accepts."""
+
+    def offer(key: str) -> str:
+        try:
+            return stack.api.submit("ledger", key=key)
+        except OUTAGES:
+            return stack.second_api.submit("ledger", key=key)
+
+    return lambda key: until("a 2xx", lambda: offer(key))
 
 
 def main() -> None:
@@ -52,12 +57,12 @@ def main() -> None:
 
         with step("every accepted job has run and succeeded, and no other"):
             all_done = {"succeeded": len(accepted)}
-            until("every job to succeed", lambda: stack.api.counts() == all_done)
+            until("every job to succeed", lambda: stack.second_api.counts() == all_done)
             runs = Counter(job for job, _ in stack.ledger())
             expect("jobs run or accepted, but not both", set(runs) ^ set(accepted), set())
             # Losing a broker can lose an ack. Such a job runs again, but never silently.
             again = {job: count for job, count in runs.items() if count > 1}
-            hidden = [it for it in again if len(stack.api.job(it)["attempts"]) < again[it]]
+            hidden = [it for it in again if len(stack.second_api.job(it)["attempts"]) < again[it]]
             expect("jobs with more runs than they show", hidden, [])
             print(f"{len(accepted)} jobs, of which {len(again)} ran more than once")
 
