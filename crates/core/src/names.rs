@@ -1,7 +1,5 @@
 //! Every stream, consumer and subject name, and the rules for names that users choose.
 
-use uuid::Uuid;
-
 use crate::{Error, Result};
 
 /// The queue of a job that names none.
@@ -116,9 +114,9 @@ impl Names {
         format!("{}.schedule.{rest}", self.root)
     }
 
-    /// Where one copy of a job waits.
-    pub fn waiting(&self, id: Uuid, replay: u32, step: u32) -> String {
-        self.scheduled(&format!("wait.{id}.{replay}-{step}"))
+    /// Where a copy of a job waits. Its name is two tokens, of which the first is the job's id.
+    pub fn waiting(&self, copy: &str) -> String {
+        self.scheduled(&format!("wait.{copy}"))
     }
 
     /// Where the server puts the jobs that fall due.

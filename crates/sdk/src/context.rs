@@ -32,7 +32,7 @@ pub(crate) struct Run {
     pub(crate) job: wire::Job,
     pub(crate) started_at: i64,
     pub(crate) span: opentelemetry::Context,
-    /// Absent in a trial.
+    /// Absent in a unit test.
     pub(crate) pipeline: Option<Pipeline>,
     pub(crate) signals: Signals,
 }
@@ -113,12 +113,9 @@ impl<S> Context<S> {
     /// Waits up to `patience` for something that other jobs hold, such as a GPU, without using up
     /// this job's timeout. `None` means that patience ran out, which is a good time to snooze.
     pub async fn untimed<T>(&self, patience: Duration, wait: impl Future<Output = T>) -> Option<T> {
-        let (since, patience) = (Instant::now(), patience.min(Period::MAX));
-        *self.run.signals.untimed.lock() += patience;
-        let outcome = tokio::time::timeout(patience, wait).await.ok();
-        let mut untimed = self.run.signals.untimed.lock();
-        *untimed = *untimed + since.elapsed() - patience;
-        outcome
+        let patience = patience.min(Period::MAX);
+        let _allowance = Allowance::grant(&self.run.signals, patience);
+        tokio::time::timeout(patience, wait).await.ok()
     }
 
     /// The size of the largest result that the pipeline takes.
@@ -135,6 +132,25 @@ impl<S> Context<S> {
         let pipeline =
             self.run.pipeline.clone().ok_or_else(|| Error::Misconfigured("a trial has no broker".into()))?;
         Ok(Client { pipeline, parent: Some(self.run.span.clone()) })
+    }
+}
+
+/// Time added to a run's timeout. What is left of it is taken back, also if the wait is dropped.
+struct Allowance<'a> {
+    signals: &'a Signals,
+    until: Instant,
+}
+
+impl<'a> Allowance<'a> {
+    fn grant(signals: &'a Signals, time: Duration) -> Self {
+        *signals.untimed.lock() += time;
+        Self { signals, until: Instant::now() + time }
+    }
+}
+
+impl Drop for Allowance<'_> {
+    fn drop(&mut self) {
+        *self.signals.untimed.lock() -= self.until.saturating_duration_since(Instant::now());
     }
 }
 

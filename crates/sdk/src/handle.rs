@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-use jetjobs_core::{Error, wire::State};
+use jetjobs_core::{Error, pipeline::persist, wire::State};
 use uuid::Uuid;
 
 use crate::{Body, Client, DeadReason, JobInfo};
@@ -48,7 +48,9 @@ impl<Output> Handle<Output> {
     pub async fn output(&self) -> Result<Output, OutputError> {
         let record = self.client.pipeline.wait_for_accepted(self.id, Duration::MAX).await?;
         match (record.state(), &record.result) {
-            (State::Succeeded, Some(result)) => Ok((self.read)(self.client.load(self.id, result).await?)?),
+            (State::Succeeded, Some(result)) => {
+                Ok((self.read)(persist("fetching a result", || self.client.load(self.id, result)).await?)?)
+            }
             (State::Cancelled, _) => Err(OutputError::Cancelled),
             _ => Err(OutputError::Dead {
                 reason: DeadReason::from_wire(record.dead_reason()),

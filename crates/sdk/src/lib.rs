@@ -47,6 +47,7 @@ pub mod testing;
 mod worker;
 
 pub use body::Body;
+pub use bytes::Bytes;
 pub use client::Client;
 pub use context::Context;
 pub use handle::{Handle, OutputError};
@@ -56,8 +57,10 @@ pub use jetjobs_core::{
     info::{Attempt, BodyInfo, DeadReason, JobInfo, Outcome, Progress, State},
     settings::Backoff,
 };
+pub use jiff::Timestamp;
 pub use job::Job;
 pub use job_error::JobError;
+pub use serde_json::value::RawValue;
 pub use submit::Submit;
 pub use tokio_util::sync::CancellationToken;
 pub use uuid::Uuid;

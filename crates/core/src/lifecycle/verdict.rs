@@ -11,6 +11,8 @@ const SUSPICIOUS_LOSSES: u32 = 2;
 pub const MAX_TRIALS: u32 = 3;
 /// Waits are lengthened by up to this share, so that jobs which failed together do not return together.
 const JITTER: f64 = 0.1;
+/// A snooze uses no attempt, so without this a handler could go round without rest.
+const SHORTEST_SNOOZE: Duration = Duration::from_millis(100);
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +100,7 @@ pub fn decide(job: &Job, policy: &Policy, ending: Ending, lease_held: bool, chan
         Ending::Cancelled => Verdict::Cancel,
         _ if !lease_held => Verdict::Abandon,
         Ending::HandedBack => again(Duration::ZERO, State::Queued),
-        Ending::Snoozed(wait) => again(wait, State::Scheduled),
+        Ending::Snoozed(wait) => again(wait.max(SHORTEST_SNOOZE), State::Scheduled),
         Ending::Failed(Retry::Never) => Verdict::Dead(DeadReason::Permanent),
         _ if failures >= allowed => Verdict::Dead(DeadReason::Exhausted),
         Ending::Failed(Retry::After(wait)) => again(wait, State::Retrying),

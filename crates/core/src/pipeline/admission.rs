@@ -76,7 +76,7 @@ impl Pipeline {
 
 impl Levels {
     fn take(&mut self, job: &Job, limits: &Limits) -> Result<()> {
-        let is_delayed = job.ready_at > job.created_at;
+        let is_delayed = job.must_wait();
         let bytes = self.bytes + job.payload.as_ref().map_or(0, |payload| payload.size());
         let problem = if self.results >= limits.results {
             format!("the collector is {} batches behind (limits.results)", self.results)

@@ -92,20 +92,23 @@ impl Pipeline {
             return Err(conflict(old.uuid(), record.state(), "only a job that has ended can be replayed"));
         }
         let attempts = record.runs.iter().map(|run| run.number).fold(old.attempts, u32::max);
+        let now = time::now();
         let mut job = Job {
             replay: old.replay.saturating_add(1),
             step: 0,
-            ready_at: time::now(),
+            ready_at: now,
+            scheduled_at: now,
             attempts,
             earlier_attempts: attempts,
             lost_leases: 0,
-            unclaimed: false,
+            // Whoever got no answer will ask again, perhaps after the broker has forgotten the id.
+            unclaimed: true,
             ..old
         };
         let span = self.tracer().start(trace::producer("replay"), &job, &trace::of(&job));
         trace::adopt(&mut job, &span);
         self.ensure_queue(&job.queue).await?;
-        self.enqueue(&job, job.ready_at).await?;
+        self.enqueue(&job).await?;
         let event = Event::new(job, State::Queued);
         self.record(&event).await.map(|()| event)
     }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const CONTENT_TYPE_NAME: HeaderName = HeaderName::from_static(CONTENT_TYPE);
-/// A job that finds its queue full waits this long, and longer the more overdue it is.
+/// A job that finds its queue full waits this long, and longer the older it is.
 const SHORTEST_DETOUR: Duration = Duration::from_secs(1);
 const LONGEST_DETOUR: Duration = Duration::from_secs(15);
 
@@ -39,7 +39,7 @@ impl Pipeline {
             hop.event = None;
         }
         crash::point("hop-after-event");
-        if let Some(next) = &hop.next {
+        if let Some(next) = &mut hop.next {
             Box::pin(self.move_on(next)).await?;
             hop.next = None;
             crash::point("hop-after-publish");
@@ -48,25 +48,26 @@ impl Pipeline {
     }
 
     /// Publishes a copy of a job that was accepted earlier, and so cannot be refused.
-    async fn move_on(&self, job: &Job) -> Result<()> {
-        let now = time::now();
-        let due = match self.enqueue(job, now).await {
-            Err(Error::Full(_)) if job.ready_at <= now => {
-                let detour = (time::between(job.ready_at, now) / 4).clamp(SHORTEST_DETOUR, LONGEST_DETOUR);
-                time::after(now, detour.mul_f64(1.0 + fastrand::f64()))
-            }
+    async fn move_on(&self, job: &mut Job) -> Result<()> {
+        match self.enqueue(job).await {
+            Err(Error::Full(_)) if !job.must_wait() => {}
             result => return result.map(drop),
-        };
-        Ok(self.schedule(job, due).await.map(drop)?)
+        }
+        // Written into the copy, so that another try takes the same way and is dropped as a repeat.
+        job.scheduled_at = time::now();
+        let age = time::between(job.created_at, job.scheduled_at);
+        let detour = (age / 8).clamp(SHORTEST_DETOUR, LONGEST_DETOUR);
+        job.ready_at = time::after(job.scheduled_at, detour.mul_f64(1.0 + fastrand::f64()));
+        self.enqueue(job).await.map(drop)
     }
 
-    /// Publishes `job` to its queue or, if it is not ready by `now`, to the schedule.
-    pub(super) async fn enqueue(&self, job: &Job, now: i64) -> Result<Confirmation> {
-        if job.ready_at > now {
-            return Ok(Box::pin(self.schedule(job, job.ready_at)).await?);
+    /// Publishes `job` to its queue or, if it must wait, to the schedule.
+    pub(super) async fn enqueue(&self, job: &Job) -> Result<Confirmation> {
+        if job.must_wait() {
+            return Ok(Box::pin(self.schedule(job)).await?);
         }
         let subject = || self.names().queue(&job.queue);
-        let published = self.broker().publish_racing(subject, || headers(job, "inbox"), encode(job)).await;
+        let published = self.broker().publish_racing(subject, || headers(job, ".inbox"), encode(job)).await;
         published.map_err(|error| match error.to_string() {
             text if text.contains("per subject") => {
                 Error::Full(format!("queue {} is full (limits.queue_depth)", job.queue))
@@ -75,11 +76,14 @@ impl Pipeline {
         })
     }
 
-    async fn schedule(&self, job: &Job, due: i64) -> Result<Confirmation, BrokerError> {
-        let subject = || self.names().waiting(job.uuid(), job.replay, job.step);
+    async fn schedule(&self, job: &Job) -> Result<Confirmation, BrokerError> {
+        let subject = || self.names().waiting(&copy_name(job));
         let headers = || {
-            let mut headers = headers(job, "schedule");
-            headers.insert("Nats-Schedule", format!("@at {}", time::timestamp(due).unwrap_or_default()));
+            let mut headers = headers(job, ".schedule");
+            headers.insert(
+                "Nats-Schedule",
+                format!("@at {}", time::timestamp(job.ready_at).unwrap_or_default()),
+            );
             headers.insert("Nats-Schedule-Target", self.names().due());
             headers
         };
@@ -91,10 +95,14 @@ impl Pipeline {
 fn headers(job: &Job, destination: &str) -> HeaderMap {
     let mut headers = HeaderMap::new();
     // A repeat of this hop has the same id and is dropped; a deliberate re-run has a new one.
-    let id = format!("{}.{}.{}.{destination}", job.uuid(), job.replay, job.step);
-    headers.insert(header::NATS_MESSAGE_ID, id);
+    headers.insert(header::NATS_MESSAGE_ID, copy_name(job) + destination);
     headers.insert(CONTENT_TYPE_NAME, ENVELOPE);
     headers
+}
+
+/// A twin that will lose its claim can reach the same step as the copy that won, and must not displace it.
+fn copy_name(job: &Job) -> String {
+    format!("{}.{}-{}{}", job.uuid(), job.replay, job.step, if job.unclaimed { "u" } else { "" })
 }
 
 fn encode(job: &Job) -> Bytes {

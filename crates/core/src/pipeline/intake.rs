@@ -41,7 +41,7 @@ impl Pipeline {
             }
         } else if job.unclaimed && !Box::pin(self.claim(&job, delivery.sequence)).await? {
             Hop { event: None, next: None }
-        } else if !is_envelope && job.ready_at > job.created_at {
+        } else if !is_envelope && job.must_wait() {
             let next = job.next_step();
             Hop {
                 event: Some(Event { run_at: job.ready_at, ..Event::new(job, State::Scheduled) }),
@@ -67,13 +67,38 @@ impl Pipeline {
         // The broker's clock has said that it is due. If ours is behind, it must not go round again.
         let now = time::now();
         let next = Job { ready_at: job.ready_at.min(now), scheduled_at: now, ..job.next_step() };
-        self.tracer().waited("delay", &job, &trace::of(&job), job.scheduled_at.max(job.created_at));
+        if delivery.count > 1 && self.has_run(&next).await {
+            return Ok(self.broker().ack(&delivery.receipt).await?);
+        }
+        self.tracer().waited("delay", &job, &trace::of(&job), job.made_at());
         let mut hop = Hop { event: Some(Event::new(next.clone(), State::Queued)), next: Some(next) };
         self.hop(&mut hop, &delivery.receipt).await
     }
 
-    /// Dead-letters a message with its bytes, as `undecodable`.
+    /// Whether the store knows of a run of `job` or of a later copy. The broker forgets ids; the store does not.
+    async fn has_run(&self, job: &Job) -> bool {
+        let Ok(Some(record)) = self.find(job.uuid(), false).await else { return false };
+        record.runs.iter().any(|run| run.replay == job.replay && run.step >= job.step)
+    }
+
+    /// Dead-letters a message that no worker will get: a job as itself, anything else as `undecodable`.
     pub async fn set_aside(&self, delivery: &Delivery, error: &Error) -> Result<()> {
+        let (mut job, reason, error) = match from_envelope(delivery) {
+            Ok(job) => (job, DeadReason::Permanent, error.to_string()),
+            Err(_) => (
+                self.wrap(delivery)?,
+                DeadReason::Undecodable,
+                format!("not a job, on {}: {error}", delivery.subject),
+            ),
+        };
+        self.spill_payload(&mut job).await?;
+        tracing::warn!(job_id = %job.uuid(), ?error, "dead-lettering a message");
+        self.hop(&mut Hop { event: Some(Event::dead(job, reason, error)), next: None }, &delivery.receipt)
+            .await
+    }
+
+    /// A job whose payload is the message's bytes.
+    fn wrap(&self, delivery: &Delivery) -> Result<Job> {
         let queue = Names::queue_of(&delivery.subject);
         let is_queue = self.settings().borrow().queues.contains_key(queue)
             && *delivery.subject == self.names().queue(queue);
@@ -83,12 +108,7 @@ impl Pipeline {
             payload: Body::raw(delivery.payload.clone(), ""),
             ..Submission::default()
         };
-        let mut job = submission.into_job(derived_id(delivery), delivery.stored_at)?;
-        self.spill_payload(&mut job).await?;
-        tracing::warn!(job_id = %job.uuid(), subject = ?delivery.subject.as_str(), %error, "dead-lettering a message");
-        let event =
-            Event::dead(job, DeadReason::Undecodable, format!("not a job, on {}: {error}", delivery.subject));
-        self.hop(&mut Hop { event: Some(event), next: None }, &delivery.receipt).await
+        submission.into_job(derived_id(delivery), delivery.stored_at)
     }
 }
 

@@ -105,7 +105,7 @@ fn reservation_key(job: &Job) -> String {
 }
 
 fn claim_key(job: &Job) -> String {
-    format!("claim.{}", job.uuid())
+    format!("claim.{}.{}", job.uuid(), job.replay)
 }
 
 fn trial_key(job: &Job) -> String {

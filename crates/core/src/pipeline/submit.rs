@@ -84,7 +84,7 @@ impl Pipeline {
     async fn store(&self, mut job: Job) -> Result<bool> {
         self.ensure_queue(&job.queue).await?;
         self.spill_payload(&mut job).await?;
-        let confirmation = match self.enqueue(&job, job.created_at).await {
+        let confirmation = match self.enqueue(&job).await {
             Ok(confirmation) => confirmation,
             Err(error) => {
                 if let (Error::Full(_), Some(payload)) = (&error, &job.payload) {
@@ -94,7 +94,7 @@ impl Pipeline {
             }
         };
         crash::point("submit-after-publish");
-        let event = if job.ready_at > job.created_at {
+        let event = if job.must_wait() {
             Event { run_at: job.ready_at, ..Event::new(job, State::Scheduled) }
         } else {
             Event::new(job, State::Queued)

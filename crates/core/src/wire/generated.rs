@@ -34,7 +34,7 @@ pub struct Job {
     /// Leases lost by earlier copies since a run last ended by itself.
     #[prost(uint32, tag = "12")]
     pub lost_leases: u32,
-    /// Set while a resend under the same key may have made a twin: see docs/guarantees.md.
+    /// Set while a repeated keyed submit or replay may have made a twin: see docs/guarantees.md.
     #[prost(bool, tag = "13")]
     pub unclaimed: bool,
     /// The job's own policy. What is not set comes from its queue when it runs.
@@ -49,7 +49,7 @@ pub struct Job {
     pub traceparent: ::prost::alloc::string::String,
     #[prost(string, tag = "18")]
     pub tracestate: ::prost::alloc::string::String,
-    /// When this copy was put into job-schedule, if that was after `created_at`.
+    /// When `ready_at` was last set, if not at `created_at`. A copy that is ready only later goes to job-schedule.
     #[prost(int64, tag = "19")]
     pub scheduled_at: i64,
 }

@@ -57,6 +57,16 @@ impl Job {
         Self { step: self.step.saturating_add(1), ..self.clone() }
     }
 
+    /// When this copy was made.
+    pub fn made_at(&self) -> i64 {
+        if self.scheduled_at == 0 { self.created_at } else { self.scheduled_at }
+    }
+
+    /// Whether this copy goes to the schedule. No clock is asked, so a repeat goes where the first went.
+    pub fn must_wait(&self) -> bool {
+        self.ready_at > self.made_at()
+    }
+
     /// The attempt that a run of this copy is, from 1.
     pub fn attempt(&self) -> u32 {
         self.attempts.saturating_add(1)

@@ -68,8 +68,8 @@ impl Execution {
         }
         crash::point("worker-before-run");
         let (mut finish, slot) = attempt::supervise(&self, &run, payload, slot).await;
+        self.store_result(&run, &mut finish).await;
         self.lease.set_run(None);
-        self.store_result(&run.job, &mut finish).await;
         let _unsettled = engine.unsettled.acquire().await;
         drop(slot);
 
@@ -159,7 +159,7 @@ impl Execution {
         run
     }
 
-    async fn store_result(&self, job: &Job, finish: &mut Finish) {
+    async fn store_result(&self, Run { job, signals, .. }: &Run, finish: &mut Finish) {
         let pipeline = &self.engine.pipeline;
         let Some(result) = &mut finish.result else { return };
         if let Err(error) = pipeline.check_size(result.size()).and(result.check_content_type()) {
@@ -169,6 +169,11 @@ impl Execution {
         }
         let mut pause = Pause::default();
         while let Err(error) = pipeline.spill(job.uuid(), result).await {
+            // The broker may never have room, and then this is the only way to free the slot.
+            if let Some(ending) = signals.stop.get() {
+                *finish = Finish::new(*ending, String::new());
+                return;
+            }
             if pause.is_first() {
                 tracing::warn!(job_id = %job.uuid(), %error, "cannot store a result; trying again");
             }

@@ -1,7 +1,7 @@
 //! The messages in hand, and keeping them ours.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -32,7 +32,8 @@ pub(super) struct Leases {
 #[derive(Default)]
 struct State {
     held: HashMap<Key, Held>,
-    settled: VecDeque<Key>,
+    settled: HashSet<Key>,
+    settled_in_order: VecDeque<Key>,
 }
 
 struct Held {
@@ -71,7 +72,8 @@ impl Leases {
             (held.renewed_at, held.length, held.has_lapsed) = (delivery.pulled_at, length, false);
             return Arrival::InHand;
         }
-        if delivery.count > 1 && state.settled.contains(&key) {
+        // Even on a first delivery: a server that is killed can forget its counts.
+        if state.settled.contains(&key) {
             return Arrival::Settled;
         }
         if state.held.is_empty() {
@@ -150,11 +152,12 @@ impl Lease {
 
     /// Ends the lease of a message that has been acked.
     pub(super) fn settled(self) {
-        let settled = &mut self.leases.state.lock().settled;
-        if settled.len() == REMEMBERED {
-            settled.pop_front();
+        let State { settled, settled_in_order, .. } = &mut *self.leases.state.lock();
+        if let Some(oldest) = settled_in_order.pop_front_if(|_| settled.len() >= REMEMBERED) {
+            settled.remove(&oldest);
         }
-        settled.push_back(self.key);
+        settled.insert(self.key);
+        settled_in_order.push_back(self.key);
     }
 }
 

@@ -70,8 +70,9 @@ impl Slots {
         loop {
             let changed = self.changed.notified();
             let left = {
-                let share = &mut self.state.lock().shares[lane];
-                let left = share.granted.min(most);
+                let State { shares, is_closed, .. } = &mut *self.state.lock();
+                let share = &mut shares[lane];
+                let left = if *is_closed { 0 } else { share.granted.min(most) };
                 share.granted -= left;
                 left
             };
@@ -113,7 +114,7 @@ impl Slots {
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
-        if state.free > 0 && !state.is_closed {
+        if state.free > 0 {
             state.grant();
             drop(state);
             self.changed.notify_waiters();
@@ -123,7 +124,7 @@ impl Slots {
 
 impl State {
     fn grant(&mut self) {
-        while self.free > 0 {
+        while self.free > 0 && !self.is_closed {
             let hungry = self.shares.iter_mut().filter(|share| share.granted < share.wanted);
             let Some(share) = hungry.min_by_key(|share| share.pass) else { return };
             self.clock = share.pass;
@@ -171,9 +172,26 @@ impl Drop for Slot {
     }
 }
 
+impl Closed<'_> {
+    /// Waits until every slot but the caller's has come back.
+    pub(super) async fn until_one_is_used(&self) {
+        let unused =
+            |state: &State| state.free + state.shares.iter().map(|share| share.granted).sum::<usize>();
+        loop {
+            let changed = self.0.changed.notified();
+            if unused(&self.0.state.lock()) + 1 >= self.0.total {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
         self.0.update(|state| state.is_closed = false);
+        // Slots that were granted before may be taken again, even if none is free.
+        self.0.changed.notify_waiters();
     }
 }
 

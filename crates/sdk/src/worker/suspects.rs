@@ -18,8 +18,12 @@ use tokio::time::timeout;
 
 use super::{execute::Execution, slots::Slot};
 
-/// How long a suspect holds its slot while another is on trial, and how long it then stays away.
-const WAIT_FOR_TURN: Duration = Duration::from_secs(1);
+/// How long a suspect holds its slot while another is on trial.
+const WAIT_FOR_TURN: Duration = Duration::from_millis(500);
+/// It then stays away for this long, and up to as long again.
+const STAY_AWAY: Duration = Duration::from_secs(2);
+/// How long a last trial waits for the worker's other jobs. One that has lived so long is hardly poison.
+const WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
 
 impl Execution {
     pub(super) async fn try_suspect(self, job: Job, slot: Slot) {
@@ -28,7 +32,7 @@ impl Execution {
             timeout(WAIT_FOR_TURN, engine.stopping.run_until_cancelled(engine.trial_turn.lock())).await;
         let Ok(Some(_turn)) = turn else {
             drop(slot);
-            return self.put_back(job, WAIT_FOR_TURN).await;
+            return self.put_back(job, STAY_AWAY.mul_f64(1.0 + fastrand::f64())).await;
         };
         if let Err(error) = self.hold_trial(job, slot).await {
             tracing::error!(%error, "cannot try a suspect; leaving it to its lease");
@@ -46,9 +50,13 @@ impl Execution {
             self.convict(job).await;
             return Ok(());
         }
-        persist("recording a trial", || pipeline.set_trials(&job, trials + 1)).await?;
         // Nothing starts beside the last trial, so that fresh poison cannot convict a healthy job.
-        let _alone = (trials + 1 == MAX_TRIALS).then(|| engine.slots.close());
+        let alone = (trials + 1 == MAX_TRIALS).then(|| engine.slots.close());
+        if let Some(alone) = &alone {
+            let _ =
+                timeout(WAIT_FOR_QUIET, engine.stopping.run_until_cancelled(alone.until_one_is_used())).await;
+        }
+        persist("recording a trial", || pipeline.set_trials(&job, trials + 1)).await?;
         self.attempt(job.clone(), slot, true).await;
         // Still in its turn: the next suspect may kill the process, and this one has been cleared.
         persist("clearing a suspect", || pipeline.set_trials(&job, 0)).await

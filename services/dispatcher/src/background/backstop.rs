@@ -37,7 +37,8 @@ impl<'a> Backstop<'a> {
     pub(super) async fn follow_advisories(&mut self) -> Result<()> {
         let pipeline = &self.forwarder.pipeline;
         let names = pipeline.names();
-        let streams = [&*names.inbox, &*names.results, &*names.schedule];
+        // Events first, here and in the search: a job is only moved on once the store has caught up.
+        let streams = [&*names.results, &*names.schedule, &*names.inbox];
         for (stream, holder) in streams.into_iter().zip(advisories::holders(pipeline, streams).await?) {
             let place = (holder, advisories::subjects(stream));
             for _ in 0..MOVES_PER_SWEEP {
@@ -80,7 +81,7 @@ impl<'a> Backstop<'a> {
             (&names.results, COLLECTOR.to_owned(), names.events()),
             (&names.schedule, FORWARDER.to_owned(), self.forwarder.consumer().filter),
         ];
-        for (stream, consumer, filter) in queues.chain(others) {
+        for (stream, consumer, filter) in others.into_iter().chain(queues) {
             let Some(info) = broker.consumer_info(stream, &consumer).await? else { continue };
             let settled = if info.num_ack_pending == 0 { info.delivered } else { info.ack_floor }.stream_seq;
             // It takes two searches, because a message that was just acked is not removed at once.

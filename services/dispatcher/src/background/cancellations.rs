@@ -35,7 +35,7 @@ async fn is_spent(pipeline: &Pipeline, entry: &Stored) -> Result<bool> {
         return Ok(true);
     }
     if broker
-        .next_message(&names.schedule, &names.scheduled(&format!("wait.{}.*", entry.subject)), 1)
+        .next_message(&names.schedule, &names.waiting(&format!("{}.*", entry.subject)), 1)
         .await?
         .is_some()
     {

@@ -23,7 +23,7 @@ pub(super) async fn forward(forwarder: &Forwarder, cursor: &mut u64) -> Result<(
     let (broker, names) = (forwarder.pipeline.broker(), forwarder.pipeline.names());
     let mut quiet_pages = 0;
     for _ in 0..MOST_PAGES {
-        let page = broker.scan(&names.schedule, &names.scheduled("wait.>"), *cursor + 1, PAGE).await?;
+        let page = broker.scan(&names.schedule, &names.waiting(">"), *cursor + 1, PAGE).await?;
         *cursor = page.last().map_or(0, |last| last.sequence);
         quiet_pages += 1;
         for schedule in page.into_iter().filter(is_overdue) {
