@@ -7,7 +7,7 @@ use std::{
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use jetjobs_broker::Port;
@@ -26,6 +26,13 @@ use crate::{
     recorder,
     service::Role,
 };
+
+/// Cargo names the binary to tests; the chaos run is that binary itself. Asked for once, because
+/// the system's answer changes when a build replaces the file.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("CARGO_BIN_EXE_jetjobs-chaos") {
+    Some(path) => path.into(),
+    None => env::current_exe().expect("the path of this program"),
+});
 
 /// Names a process of a rig. It stays the same through restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,10 +77,7 @@ impl Process {
 
     pub(crate) fn spawn(&mut self, faults: &Faults) {
         let log = File::options().create(true).append(true).open(self.file("log")).expect("a log file");
-        // Cargo names the binary to tests; the chaos run is that binary itself.
-        let program =
-            env::var_os("CARGO_BIN_EXE_jetjobs-chaos").map_or_else(env::current_exe, |path| Ok(path.into()));
-        let mut command = Command::new(program.expect("the path of this program"));
+        let mut command = Command::new(&*PROGRAM);
         let is_setting = |name: &str| name.starts_with("JETJOBS_") || name.starts_with("OTEL_");
         for (name, _) in env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
             command.env_remove(name);

@@ -1,15 +1,18 @@
 //! The submitter: bulk requests, paced to span the faults, and sent again until all are accepted.
 
-use std::{cell::Cell, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
 use fastrand::Rng;
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{FAULT_INTERVAL, Plan};
 use crate::{Act, Api, NewJob, PATIENCE, job};
 
-const REQUESTS_AT_ONCE: usize = 4;
+const LANES: usize = 4;
 const LARGEST_BATCH: usize = 1000;
 /// Often enough that every fault finds work in progress.
 const BATCHES_PER_FAULT: usize = 20;
@@ -39,12 +42,16 @@ impl Load {
             let batch: Vec<_> = (first..jobs.min(first + size)).map(|_| any_job(&mut rng, lease)).collect();
             (first, batch)
         });
-        stream::iter(batches)
-            .for_each_concurrent(REQUESTS_AT_ONCE, async |(first, batch)| {
+        // Each lane prefers one dispatcher, so that a frozen one does not hold up them all.
+        let batches = &RefCell::new(batches);
+        let next = || batches.borrow_mut().next();
+        let lane = async |lane| {
+            while let Some((first, batch)) = next() {
                 sleep_until(began + span.mul_f64(first as f64 / jobs as f64)).await;
-                self.send(batch, first / size).await;
-            })
-            .await;
+                self.send(batch, lane).await;
+            }
+        };
+        join_all((0..LANES).map(lane)).await;
     }
 
     async fn send(&self, mut batch: Vec<NewJob>, first_choice: usize) {

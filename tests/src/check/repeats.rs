@@ -46,7 +46,8 @@ pub(super) fn check(history: &History, job: &StoredJob, runs: &[Run], report: &m
         report.extra_runs += extra;
         let last_start = same[same.len() - 1].started_at;
         let spoilt = same.iter().filter(|run| is_spoilt(history, job, run, last_start)).count();
-        let causes = spoilt + usize::from(extra > spoilt && hop_may_have_repeated(history, job, runs, same));
+        let is_twin = |pair: &[&Run]| hop_may_have_repeated(history, job, runs, pair[0], pair[1]);
+        let causes = spoilt + usize::from(same.windows(2).any(is_twin));
         let hidden = same.len().saturating_sub(job.shown(number, |_| true)).min(extra);
         if extra > causes {
             unexplained(extra - causes, format!("repeated attempt {number}, and no fault explains it"));
@@ -70,8 +71,13 @@ fn is_spoilt(history: &History, job: &StoredJob, run: &Run, repeated_at: i64) ->
     let mut held_up = Duration::ZERO;
     for fault in history.faults.iter().filter(|fault| fault.from <= repeated_at) {
         let is_own = fault.target == Target::Worker(run.worker);
-        let lead = if fault.harm == Harm::Freeze { STARTING } else { Duration::ZERO };
-        let overlaps = fault.from <= settled_by && time::after(fault.until, lead) >= run.started_at;
+        let felt_until = match (fault.harm, is_own) {
+            (Harm::Freeze, _) => time::after(fault.until, STARTING),
+            // A killed node forgets its last deliveries, and a worker may start one while its lease lasts.
+            (Harm::Kill, false) => fault.until.max(time::after(fault.from, history.policy.lease)),
+            _ => fault.until,
+        };
+        let overlaps = fault.from <= settled_by && felt_until >= run.started_at;
         if !overlaps || !(is_own || matches!(fault.target, Target::Node(_))) {
             continue;
         }
@@ -98,10 +104,10 @@ fn is_spoilt(history: &History, job: &StoredJob, run: &Run, repeated_at: i64) ->
 }
 
 /// A hop that is repeated makes a twin only if the broker has forgotten the first copy's id. That
-/// takes a fault on the hop that led to `same`, and a restart of the broker after its first run.
-fn hop_may_have_repeated(history: &History, job: &StoredJob, runs: &[Run], same: &[&Run]) -> bool {
-    let (first, last) = (same[0], same[same.len() - 1]);
-    let before = runs.iter().find(|run| run.attempt + 1 == first.attempt);
+/// takes a fault on the hop that led to `first`, and a restart of the broker between the two runs.
+fn hop_may_have_repeated(history: &History, job: &StoredJob, runs: &[Run], first: &Run, last: &Run) -> bool {
+    let sent_it_on = |run: &&Run| run.attempt + 1 == first.attempt || run.ending() == Some(Ending::Snoozed);
+    let before = runs.iter().filter(|run| run.started_at < first.started_at).find(sent_it_on);
     let hop_began = before.map_or(job.created_at, |run| run.started_at);
     let hit_the_hop = |fault: &Fault| {
         let took_part = match fault.target {

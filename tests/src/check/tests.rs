@@ -91,6 +91,7 @@ fn a_fault_that_hit_the_run_or_its_settlement_explains_one_repeat() {
         &[(worker, Harm::Sever, 9, 11)],
         &[(worker, Harm::Freeze, 11, 16)],
         &[(Target::Node(0), Harm::Kill, 11, 13)],
+        &[(Target::Node(0), Harm::Kill, 8, 9)],
         &[(worker, Harm::Stall, 12, 13), (worker, Harm::Kill, 14, 14)],
     ] {
         let mut history = doubled(faults);
@@ -113,6 +114,7 @@ fn a_fault_that_could_not_have_caused_it_explains_nothing() {
         (Target::Worker(OTHER), Harm::Kill, 21, 21),
         (Target::Collector(ProcessId(0)), Harm::Kill, 11, 11),
         (Target::Dispatcher(ProcessId(0)), Harm::Kill, 10, 10),
+        (Target::Node(0), Harm::Kill, 5, 9),
         (Target::Node(0), Harm::Kill, 15, 16),
     ] {
         assert_eq!(found(&doubled(&[fault])), [Violation::Unexplained], "{fault:?}");
@@ -123,7 +125,12 @@ fn a_fault_that_could_not_have_caused_it_explains_nothing() {
 fn a_repeated_hop_takes_a_fault_on_it_and_a_broker_restart() {
     let faults =
         [(Target::Dispatcher(ProcessId(0)), Harm::Kill, 10, 10), (Target::Node(0), Harm::Kill, 15, 16)];
-    assert_eq!(found(&doubled(&faults)), []);
+    let mut history = doubled(&faults);
+    assert_eq!(found(&history), []);
+
+    history.runs.insert(0, run(OTHER, 1, 5, Ending::Snoozed));
+    history.jobs[0].attempts.insert(0, (1, Some(Outcome::Snoozed)));
+    assert_eq!((found(&history), check(&history).extra_runs), (vec![], 1));
 }
 
 #[test]
