@@ -55,6 +55,8 @@ pub struct StoredJob {
     pub id: Uuid,
     /// Where it stands.
     pub state: State,
+    /// Whether it has an idempotency key.
+    pub is_keyed: bool,
     /// Why it is dead.
     pub dead_reason: Option<DeadReason>,
     /// The tag in its payload. None if it is not for the recording worker, or too large for a list.
@@ -87,6 +89,7 @@ impl From<JobInfo> for StoredJob {
         Self {
             id: job.id,
             state: job.state,
+            is_keyed: job.key.is_some(),
             dead_reason: job.dead_reason,
             tag,
             acts: script.map(|script| script.acts).unwrap_or_default(),

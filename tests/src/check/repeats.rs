@@ -69,12 +69,15 @@ fn is_spoilt(history: &History, job: &StoredJob, run: &Run, repeated_at: i64) ->
     let settling = (history.policy.lease / 2).max(LEAST_SETTLING);
     let mut settled_by = run.end.map_or(i64::MAX, |(at, _)| time::after(at, settling));
     let mut held_up = Duration::ZERO;
+    // These ask the broker something between delivery and start. A delivery that waits out a
+    // restart in that gap starts just after it, on a lease that the broker may have lost track of.
+    let is_suspect = job.shown(run.attempt, |outcome| outcome == Some(Outcome::LeaseLost)) >= 2;
+    let waits_to_start = job.is_keyed || is_suspect;
     for fault in history.faults.iter().filter(|fault| fault.from <= repeated_at) {
         let is_own = fault.target == Target::Worker(run.worker);
         let felt_until = match (fault.harm, is_own) {
             (Harm::Freeze, _) => time::after(fault.until, STARTING),
-            // A killed node forgets its last deliveries, and a worker may start one while its lease lasts.
-            (Harm::Kill, false) => fault.until.max(time::after(fault.from, history.policy.lease)),
+            (Harm::Kill | Harm::Stop, false) if waits_to_start => time::after(fault.until, settling),
             _ => fault.until,
         };
         let overlaps = fault.from <= settled_by && felt_until >= run.started_at;
@@ -128,8 +131,9 @@ fn hop_may_have_repeated(history: &History, job: &StoredJob, runs: &[Run], first
 fn story(history: &History, job: &StoredJob, runs: &[Run]) -> String {
     let at = |time: i64| format!("{:.3}", time.saturating_sub(job.created_at) as f64 / 1e6);
     let last_start = runs.last().map_or(0, |run| run.started_at);
-    let faults =
-        history.faults.iter().filter(|fault| fault.from <= last_start && fault.until >= job.created_at);
+    let faults = history.faults.iter().filter(|fault| {
+        fault.from <= last_start && time::after(fault.until, history.policy.lease) >= job.created_at
+    });
     let faults = faults.map(|Fault { target, harm, from, until }| {
         format!("  {harm:?} {target:?} {} to {}", at(*from), at(*until))
     });

@@ -21,6 +21,7 @@ fn healthy() -> History {
     history.jobs.push(StoredJob {
         id: JOB,
         state: State::Succeeded,
+        is_keyed: false,
         dead_reason: None,
         tag: Some(7),
         acts: vec![Act::Succeed],
@@ -91,7 +92,6 @@ fn a_fault_that_hit_the_run_or_its_settlement_explains_one_repeat() {
         &[(worker, Harm::Sever, 9, 11)],
         &[(worker, Harm::Freeze, 11, 16)],
         &[(Target::Node(0), Harm::Kill, 11, 13)],
-        &[(Target::Node(0), Harm::Kill, 8, 9)],
         &[(worker, Harm::Stall, 12, 13), (worker, Harm::Kill, 14, 14)],
     ] {
         let mut history = doubled(faults);
@@ -131,6 +131,14 @@ fn a_repeated_hop_takes_a_fault_on_it_and_a_broker_restart() {
     history.runs.insert(0, run(OTHER, 1, 5, Ending::Snoozed));
     history.jobs[0].attempts.insert(0, (1, Some(Outcome::Snoozed)));
     assert_eq!((found(&history), check(&history).extra_runs), (vec![], 1));
+}
+
+#[test]
+fn a_broker_restart_just_before_the_start_explains_only_a_job_that_waited_for_its_claim() {
+    let mut history = doubled(&[(Target::Node(0), Harm::Kill, 8, 9)]);
+    assert_eq!(found(&history), [Violation::Unexplained]);
+    history.jobs[0].is_keyed = true;
+    assert_eq!(found(&history), []);
 }
 
 #[test]
