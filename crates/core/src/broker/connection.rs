@@ -235,7 +235,7 @@ fn observe(event: &Event, dropped: &Notify) {
             tracing::warn!("lost the connection to NATS; reconnecting");
             dropped.notify_waiters();
         }
-        Event::Connected => tracing::debug!("connected to NATS"),
+        Event::Connected => tracing::info!("connected to NATS"),
         Event::ServerError(error) => tracing::warn!(%error, "NATS reports an error"),
         event => tracing::debug!(%event, "NATS connection event"),
     }

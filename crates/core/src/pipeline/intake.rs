@@ -66,7 +66,7 @@ impl Pipeline {
         }
         // The broker's clock has said that it is due. If ours is behind, it must not go round again.
         let now = time::now();
-        let next = Job { ready_at: job.ready_at.min(now), scheduled_at: now, ..job.next_step() };
+        let next = Job { ready_at: now, scheduled_at: now, ..job.next_step() };
         if delivery.count > 1 && self.has_run(&next).await {
             return Ok(self.broker().ack(&delivery.receipt).await?);
         }

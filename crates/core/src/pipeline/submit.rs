@@ -68,12 +68,13 @@ impl Pipeline {
 
     /// Stores the job and its first event. Says whether the broker had the job already.
     async fn accept(&self, mut job: Job, origin: Origin<'_>) -> Result<bool> {
+        let send = trace::producer("send").with_start_time(time::system(job.created_at));
         let span = match origin {
-            Origin::Within(parent) => self.tracer().start(trace::producer("send"), &job, parent),
+            Origin::Within(parent) => self.tracer().start(send, &job, parent),
             Origin::LinkedTo(request) => {
                 let request = request.span().span_context().clone();
                 let links = Vec::from_iter(request.is_valid().then(|| Link::with_context(request)));
-                self.tracer().start(trace::producer("send").with_links(links), &job, &Context::new())
+                self.tracer().start(send.with_links(links), &job, &Context::new())
             }
         };
         trace::adopt(&mut job, &span);
