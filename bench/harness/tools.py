@@ -42,7 +42,7 @@ def nats_server() -> Path:
 
 
 def redis_server() -> Path:
-    return installed("redis-server", Path("/opt/tools/bin"))
+    return installed("redis-server")
 
 
 def postgres(name: str) -> Path:
