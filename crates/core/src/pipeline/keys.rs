@@ -7,7 +7,6 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
-use uuid::Uuid;
 
 use super::{INLINE_BYTES, Pipeline};
 use crate::{
@@ -36,10 +35,10 @@ impl Pipeline {
             }
             let Some(first) = self.reservation(&key).await? else { continue };
             if first.reservation.fingerprint != ours.fingerprint {
-                let id = Uuid::from_slice(&first.reservation.job_id).unwrap_or_default();
-                return Err(Error::Conflict(format!(
-                    "key: already used for job {id}, which has another kind or payload"
-                )));
+                // The id stays unsaid: whoever has it may read that job, even with a token that only submits.
+                return Err(Error::Conflict(
+                    "key: already used for a job with another kind or payload".into(),
+                ));
             }
             return Ok(first);
         }
