@@ -17,6 +17,7 @@
 
 pub mod config;
 mod health;
+mod loopback;
 pub mod ops;
 mod service;
 mod signals;
@@ -24,6 +25,7 @@ mod telemetry;
 
 pub use config::{Config, ConfigError, Secret};
 pub use health::Health;
-pub use service::{main, main_with_args};
+pub use loopback::{is_loopback, reachable};
+pub use service::{STOPPING_MARGIN, main, main_with_args};
 pub use signals::shutdown_on_signal;
 pub use telemetry::Telemetry;

@@ -1,7 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    net::{SocketAddr, TcpListener},
     thread,
     time::Duration,
 };
@@ -17,7 +17,7 @@ use axum::{
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::Health;
+use crate::{Health, reachable};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -83,12 +83,8 @@ pub fn serve(listen: Option<SocketAddr>, health: Health) -> anyhow::Result<Guard
 }
 
 /// Asks the service that listens on `address` whether it is ready.
-pub(crate) fn probe(mut address: SocketAddr) -> anyhow::Result<()> {
-    match address {
-        _ if !address.ip().is_unspecified() => {}
-        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-    }
+pub(crate) fn probe(address: SocketAddr) -> anyhow::Result<()> {
+    let address = reachable(address);
     // No roots: loading the system's would be most of a probe's cost.
     let client =
         reqwest::blocking::Client::builder().tls_certs_only([]).no_proxy().timeout(PROBE_TIMEOUT).build()?;

@@ -10,7 +10,7 @@ use crate::{Config, ConfigError, Telemetry, ops, shutdown_on_signal};
 
 const MISCONFIGURED: u8 = 2;
 /// What a service may take to stop, beyond the time that running jobs get.
-const STOPPING_MARGIN: Duration = Duration::from_secs(15);
+pub const STOPPING_MARGIN: Duration = Duration::from_secs(15);
 /// How long the exit waits for threads that are stuck in blocking code.
 const BLOCKED_THREADS_PATIENCE: Duration = Duration::from_millis(250);
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 pub use error::Error;
 use jetjobs_core::info::JobInfo;
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, Queues, Stats};
+use jetjobs_runtime::is_loopback;
 use reqwest::{
     Client, Method, RequestBuilder, Response, Url,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
@@ -46,7 +47,7 @@ impl Api {
             // Loading the system's roots would be most of a command's time.
             http = http.tls_certs_only([]);
         }
-        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        if base.host_str().is_some_and(is_loopback) {
             http = http.no_proxy();
         }
         Ok(Self { http: http.build()?, base })

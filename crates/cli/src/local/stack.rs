@@ -1,15 +1,11 @@
 //! Runs the broker and the three services, and stops them in order.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    path::Path,
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use jetjobs_broker::{Binary, Server};
 use jetjobs_core::{Pipeline, broker::Nats};
-use jetjobs_runtime::{Config, Secret};
+use jetjobs_runtime::{Config, STOPPING_MARGIN, Secret, reachable};
 use tokio::{
     net::TcpListener,
     task::JoinSet,
@@ -21,8 +17,6 @@ use crate::api::Api;
 
 const POLL: Duration = Duration::from_millis(20);
 const BROKER_CHECK: Duration = Duration::from_millis(250);
-/// What a service may take to stop, beyond the time that running jobs get.
-const STOPPING_MARGIN: Duration = Duration::from_secs(15);
 
 /// A pipeline that is running in this process.
 pub struct Stack {
@@ -163,11 +157,4 @@ impl Service {
         };
         outcome.with_context(|| format!("the {} did not stop cleanly", self.name))
     }
-}
-
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    address
 }
