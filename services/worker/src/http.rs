@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use jetjobs::{Body, Context, JobError};
-use jetjobs_runtime::config;
+use jetjobs_runtime::{config, is_loopback};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use reqwest::{
     Client, RequestBuilder, Response, StatusCode, Url,
@@ -46,6 +46,7 @@ impl Endpoint {
             .user_agent(concat!("jetjobs/", env!("CARGO_PKG_VERSION")));
         // Plain HTTP should work on a system that has no root certificates.
         let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+        let client = if url.host_str().is_some_and(is_loopback) { client.no_proxy() } else { client };
         let signer = config.signing_key().map(|key| Hmac::new_from_slice(&key)).transpose()?;
         Ok(Self { client: client.build()?, url, headers, signer })
     }
