@@ -14,6 +14,8 @@ pub(crate) const ADVISORIES: &str = "jetjobs-advisories";
 const KEEP_ADVISORIES: Duration = Duration::from_secs(30 * 24 * 3600);
 const PULL_EXPIRES: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// For a message that cannot be copied until someone changes a limit, if ever.
+const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(3600);
 
 /// Copies what one consumer gives up on to the dead-letter stream.
 ///
@@ -75,7 +77,7 @@ impl Guard {
     }
 
     /// Waits for the next advisory, and deals with it. After an error or a cancellation, call it again: the
-    /// advisory comes back.
+    /// advisory comes back, in an hour if its message was refused.
     pub async fn next(&mut self) -> Result<Guarded> {
         loop {
             if self.in_doubt {
@@ -85,16 +87,28 @@ impl Guard {
             let Some((payload, reply)) = self.pull().await? else { continue };
             // Anyone can publish to the subject. What is no advisory is dropped.
             let guarded = match serde_json::from_slice(&payload) {
-                Ok(advisory) => Some(self.copy(advisory).await?),
-                Err(_) => None,
+                Ok(advisory) => self.copy(advisory).await.map(Some),
+                Err(_) => Ok(None),
             };
-            let acked = self.broker.client.request(reply.clone(), "+ACK".into()).await;
+            let answer = match guarded {
+                Ok(_) => "+ACK".to_owned(),
+                Err(Error::Refused(_)) => {
+                    format!("-NAK {}", json!({"delay": RETRY_REFUSED_AFTER.as_nanos()}))
+                }
+                Err(error) => return Err(error),
+            };
+            let acked = self.broker.client.request(reply.clone(), answer.into()).await;
             acked.map_err(|error| Error::no_answer(&reply, error))?;
             self.in_doubt = false;
-            if let Some(guarded) = guarded {
+            if let Some(guarded) = guarded? {
                 return Ok(guarded);
             }
         }
+    }
+
+    /// Whether to pause after an error of [`next`](Self::next). One that concerns a single message needs none.
+    pub fn needs_pause(&self) -> bool {
+        self.in_doubt
     }
 
     async fn pull(&self) -> Result<Option<(bytes::Bytes, async_nats::Subject)>> {
@@ -154,6 +168,8 @@ impl Guard {
             "filter_subject": subject,
             "ack_policy": "explicit",
             "ack_wait": RETRY_AFTER.as_nanos(),
+            // Advisories that are put off stay pending, and must not use up the room of the others.
+            "max_ack_pending": -1,
         });
         match self.broker.create_durable(&self.source, &self.reader(), &config).await {
             Err(error) if error.is(Error::FILTER_NOT_UNIQUE) => Err(Error::Refused(format!(

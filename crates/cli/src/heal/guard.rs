@@ -57,6 +57,9 @@ impl Args {
         loop {
             match guard.next().await {
                 Ok(guarded) => self.report(&guarded)?,
+                Err(error) if !guard.needs_pause() => {
+                    say(format!("warning: {error}. Trying it again later."))
+                }
                 Err(error) => {
                     say(format!("warning: {error}. Trying again."));
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
