@@ -1,5 +1,6 @@
 //! `jetjobs rewind`
 
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use jetjobs_doctor::{Method, Rewind, Start};
@@ -58,7 +59,9 @@ impl Args {
                  Its clients may need a restart."
             }
         });
-        let applied = !self.dry_run && confirm("Rewind?", self.yes).await?;
+        // A script needs no --yes: the plan has refused whatever would lose work.
+        let unasked = self.yes || !io::stdin().is_terminal();
+        let applied = !self.dry_run && confirm("Rewind?", unasked).await?;
         if applied {
             rewind.apply().await?;
             say(format!("Rewound to sequence {}.", rewind.sequence));
