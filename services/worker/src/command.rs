@@ -63,8 +63,13 @@ fn tell_about_job(command: &mut Command, payload: &Body, cx: &Context) {
         .env("JETJOBS_KIND", cx.kind())
         .env("JETJOBS_QUEUE", cx.queue())
         .env("JETJOBS_CONTENT_TYPE", payload.content_type())
-        .envs(cx.traceparent().map(|traceparent| ("TRACEPARENT", traceparent)))
+        .env("TRACEPARENT", cx.traceparent().unwrap_or_else(|| unsampled_traceparent(cx.id().as_u128())))
         .envs(cx.tracestate().map(|tracestate| ("TRACESTATE", tracestate)));
+}
+
+/// For a job without a trace, so that a program can rely on the variable. Neither id may be zero.
+fn unsampled_traceparent(job: u128) -> String {
+    format!("00-{:032x}-{:016x}-00", job.max(1), (job as u64).max(1))
 }
 
 async fn feed(mut stdin: ChildStdin, payload: &Body) {

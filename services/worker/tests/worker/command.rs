@@ -25,6 +25,11 @@ async fn output_is_json_or_a_string_or_bytes() {
 }
 
 #[tokio::test]
+async fn a_job_without_a_trace_has_a_traceparent_too() {
+    assert_eq!(run("printf %s $TRACEPARENT | wc -c", body(&Value::Null)).await.unwrap(), body(&json!(55)));
+}
+
+#[tokio::test]
 async fn a_program_need_not_read_its_input() {
     assert_eq!(run("echo 1", Body::raw(vec![0; 1 << 20], "a/b")).await.unwrap(), body(&json!(1)));
 }
