@@ -9,13 +9,15 @@ use axum::{
     http::{HeaderMap, header},
     response::{IntoResponse, Response},
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use jetjobs_core::{
     Error, Pipeline,
     info::{self, JobInfo},
     settings::Rate,
     time,
-    wire::{self, List, Page},
+    wire::{self, List, Page, Record},
 };
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
@@ -50,7 +52,7 @@ pub(super) async fn groups(State(api): State<Arc<Api>>, params: Params) -> Resul
 #[utoipa::path(
     get, path = "/v1/dlq/export", tag = "dead letters", operation_id = "exportDeadLetters",
     params(Filter),
-    responses((status = 200, description = "A job on each line.", body = JobInfo, content_type = "application/x-ndjson")),
+    responses((status = 200, description = "A job on each line, with `payload_base64` added if its payload is not JSON.", body = JobInfo, content_type = "application/x-ndjson")),
 )]
 pub(super) async fn export(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let filter = dead(Filter::from_params(&params.without_blanks())?)?;
@@ -66,15 +68,29 @@ pub(super) async fn export(State(api): State<Arc<Api>>, params: Params) -> Resul
     });
     let lines = stream::iter(first.records).map(Ok).chain(later.try_flatten()).and_then(move |record| {
         let api = Arc::clone(&api);
-        async move {
-            let (mut json, share) = api.describe(record).await?;
-            // A payload keeps its own line breaks. In JSON they can only stand between tokens.
-            json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
-            json.push(b'\n');
-            Ok(share.attach(json))
-        }
+        async move { export_line(&api, record).await }
     });
     Ok(([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(lines)).into_response())
+}
+
+async fn export_line(api: &Api, record: Record) -> Result<Bytes> {
+    let raw = record.job.as_ref().and_then(|job| job.payload.clone()).filter(|payload| !payload.is_json());
+    let (mut json, mut share) = api.describe(record).await?;
+    // A payload keeps its own line breaks. In JSON they can only stand between tokens.
+    json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+    if let Some(raw) = raw {
+        // The encoding and the line are each a third larger than the payload.
+        share = api.memory.share(raw.size().saturating_mul(3)).await?;
+        if let Some(encoded) = api.pipeline()?.load(&raw).await?.map(|bytes| BASE64_STANDARD.encode(bytes)) {
+            // The field goes before the closing brace.
+            json.pop();
+            json.extend_from_slice(b",\"payload_base64\":\"");
+            json.extend_from_slice(encoded.as_bytes());
+            json.extend_from_slice(b"\"}");
+        }
+    }
+    json.push(b'\n');
+    Ok(share.attach(json))
 }
 
 /// Replay the dead jobs that match

@@ -42,6 +42,13 @@ async fn dead_jobs_are_grouped_and_exported_by_filter() {
     assert_eq!(stack.post("/v1/jobs?wait=60s", job).await.ok(200)["state"], "dead");
     let exported = stack.get("/v1/dlq/export?kind=unknown").await.lines();
     assert_eq!((exported.len(), &exported[0]["payload"]), (1, &json!([text])));
+
+    let raw = stack.request(Method::POST, "/v1/jobs/raw?kind=raw&max_attempts=1&wait=60s");
+    assert_eq!(
+        send(raw.header("content-type", "image/png").body(vec![255_u8, 0, 1])).await.ok(200)["state"],
+        "dead"
+    );
+    assert_eq!(stack.get("/v1/dlq/export?kind=raw").await.lines()[0]["payload_base64"], "/wAB");
 }
 
 #[tokio::test]
