@@ -27,6 +27,7 @@ use super::{
     bulk::JSON_LINES,
     input::Params,
     types::{ErrorGroup, ErrorGroups, Filter, Problem, Triage, Triaged},
+    uninterrupted,
 };
 
 const BATCH: u32 = 500;
@@ -111,14 +112,17 @@ pub(super) async fn replay(
     let mut work = Work::plan(&api, request.filter()?.unwrap_or_default(), &request).await?;
     let mut cursor = String::new();
     while let Some(limit) = work.next_batch().await? {
-        let page =
+        let Page { records, next } =
             page(work.pipeline, &work.filter, limit, cursor).await.map_err(|error| work.stopped(error))?;
-        let replays = join_all(page.records.iter().map(|record| work.pipeline.replay_record(record))).await;
+        let pipeline = work.pipeline.clone();
+        let batch =
+            async move { join_all(records.iter().map(|record| pipeline.replay_record(record))).await };
+        let replays = uninterrupted(batch).await.map_err(|error| work.stopped(error))?;
         work.advance(replays.iter().flatten().count() as u64);
         if let Some(error) = replays.into_iter().find_map(Result::err) {
             return Err(work.stopped(error));
         }
-        cursor = page.next;
+        cursor = next;
         if cursor.is_empty() {
             break;
         }

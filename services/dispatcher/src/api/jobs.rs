@@ -23,6 +23,7 @@ use super::{
     input::{JobId, Params},
     memory::Share,
     types::{Filter, JobPage, Problem, schema},
+    uninterrupted,
 };
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -133,7 +134,9 @@ pub(super) async fn result(State(api): State<Arc<Api>>, JobId(id): JobId) -> Res
     ),
 )]
 pub(super) async fn cancel(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
-    Ok(api.show_after_change(api.pipeline()?.cancel(id).await?).await)
+    let pipeline = api.pipeline()?.clone();
+    let record = uninterrupted(async move { pipeline.cancel(id).await }).await??;
+    Ok(api.show_after_change(record).await)
 }
 
 /// Run a job that has ended once more
@@ -149,7 +152,9 @@ pub(super) async fn cancel(State(api): State<Arc<Api>>, JobId(id): JobId) -> Res
     ),
 )]
 pub(super) async fn replay(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
-    Ok(api.show_after_change(api.pipeline()?.replay(id).await?).await)
+    let pipeline = api.pipeline()?.clone();
+    let record = uninterrupted(async move { pipeline.replay(id).await }).await??;
+    Ok(api.show_after_change(record).await)
 }
 
 /// A place among those who wait for a job to end.

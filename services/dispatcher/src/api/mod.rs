@@ -39,6 +39,11 @@ use self::{access::Access, memory::Memory, observe::Instruments, recent::Recent,
 
 type Result<T, E = Problem> = std::result::Result<T, E>;
 
+/// Makes a change of several steps in a task of its own: a handler is dropped when its client disconnects.
+async fn uninterrupted<T: Send + 'static>(change: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    tokio::spawn(change).await.map_err(Problem::unavailable)
+}
+
 /// What every request can draw on.
 pub(crate) struct Api {
     config: Config,
