@@ -20,6 +20,13 @@ pub struct Broker {
     prefix: String,
 }
 
+/// What a list request found.
+pub(crate) struct Listing<T> {
+    pub(crate) items: Vec<T>,
+    /// The names of those that exist, but that no server answered for.
+    pub(crate) missing: Vec<String>,
+}
+
 impl From<&Client> for Broker {
     fn from(client: &Client) -> Self {
         Self { client: client.clone(), prefix: "$JS.API".to_owned() }
@@ -95,32 +102,40 @@ impl Broker {
     }
 
     pub(crate) async fn stream_names(&self) -> Result<Vec<String>> {
-        self.pages("STREAM.NAMES", json!({})).await
+        let Listing { mut items, missing } = self.pages::<String>("STREAM.NAMES", json!({})).await?;
+        items.extend(missing);
+        Ok(items)
     }
 
     pub(crate) async fn stream_capturing(&self, subject: &str) -> Result<Option<String>> {
-        Ok(self.pages("STREAM.NAMES", json!({"subject": subject})).await?.pop())
+        Ok(self.pages("STREAM.NAMES", json!({"subject": subject})).await?.items.pop())
     }
 
     pub(crate) async fn consumers(&self, stream: &str) -> Result<Vec<Consumer>> {
+        Ok(self.list_consumers(stream).await?.items)
+    }
+
+    pub(crate) async fn list_consumers(&self, stream: &str) -> Result<Listing<Consumer>> {
         self.pages(&format!("CONSUMER.LIST.{stream}"), json!({})).await
     }
 
-    async fn pages<T: DeserializeOwned>(&self, operation: &str, mut body: Value) -> Result<Vec<T>> {
+    async fn pages<T: DeserializeOwned>(&self, operation: &str, mut body: Value) -> Result<Listing<T>> {
         #[derive(Deserialize)]
         struct Page<T> {
             total: usize,
             #[serde(alias = "streams", alias = "consumers")]
             items: Option<Vec<T>>,
+            missing: Option<Vec<String>>,
         }
-        let mut all = Vec::new();
+        let mut all = Listing { items: Vec::new(), missing: Vec::new() };
         loop {
-            body["offset"] = all.len().into();
+            let offset = all.items.len() + all.missing.len();
+            body["offset"] = offset.into();
             let page: Page<T> = self.call(operation, body.clone()).await?;
-            let items = page.items.unwrap_or_default();
-            let exhausted = items.is_empty();
-            all.extend(items);
-            if exhausted || all.len() >= page.total {
+            all.items.extend(page.items.unwrap_or_default());
+            all.missing.extend(page.missing.unwrap_or_default());
+            let listed = all.items.len() + all.missing.len();
+            if listed == offset || listed >= page.total {
                 return Ok(all);
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use crate::broker::if_present;
+use crate::broker::{Listing, if_present};
 use crate::info::{Consumer, Metadata, Stream};
 use crate::{Broker, Code, Error, Finding, Report, Result, Severity, checks};
 
@@ -80,7 +80,7 @@ async fn examine(
     options: &Options,
 ) -> Result<(Vec<Finding>, usize)> {
     let stream: Stream = broker.stream(name).await?;
-    let consumers = broker.consumers(name).await?;
+    let Listing { items: consumers, missing } = broker.list_consumers(name).await?;
     let in_scope = consumers.iter().filter(|consumer| only.is_none_or(|only| only == consumer.name));
     let examinations: Vec<_> =
         in_scope.map(|it| examine_consumer(broker, &stream, it, &consumers, options)).collect();
@@ -91,6 +91,12 @@ async fn examine(
     let examined = of_consumers.len();
     let mut findings = own?;
     findings.extend(of_consumers.into_iter().flatten());
+    // A consumer that could not be read may cover any subject.
+    findings.retain(|finding| missing.is_empty() || finding.code != Code::UncoveredSubjects);
+    for consumer in missing.iter().filter(|consumer| only.is_none_or(|only| only == consumer.as_str())) {
+        let error = Error::no_answer("CONSUMER.LIST", "the server lists this consumer as missing");
+        findings.push(unreadable(name, Some(consumer.as_str()), &error));
+    }
     findings.retain(|finding| !is_ignored(finding, &stream.config.metadata));
     Ok((findings, examined))
 }
