@@ -38,6 +38,8 @@ pub struct Account {
     refused: u64,
     in_doubt: u64,
     doubtful_lines: Option<RangeInclusive<u64>>,
+    /// How many of the file's rows come before the first that is in doubt.
+    before_doubt: u64,
     last_line: u64,
     /// Why the end of the file was not reached.
     pub(super) stopped_by: Option<String>,
@@ -55,6 +57,9 @@ impl Account {
             Fate::Stored { duplicate: true, .. } => self.duplicates += 1,
             Fate::Failed { in_doubt: false, .. } => self.refused += 1,
             Fate::Failed { in_doubt: true, .. } => {
+                if self.in_doubt == 0 {
+                    self.before_doubt = self.skipped + self.rows();
+                }
                 self.in_doubt += 1;
                 let first = self.doubtful_lines.as_ref().map_or(row.line, |lines| *lines.start());
                 self.doubtful_lines = Some(first..=row.line);
@@ -98,10 +103,11 @@ impl Account {
         lines.push(summary);
         if let Some(doubtful) = &self.doubtful_lines {
             lines.push(format!(
-                "{} on lines {} to {} may or may not be stored.",
+                "{} on lines {} to {} may or may not be stored: add --skip {} to go on from the first of them.",
                 counted(self.in_doubt, "row"),
                 doubtful.start(),
-                doubtful.end()
+                doubtful.end(),
+ self.before_doubt
             ));
         }
         lines.push(format!(

@@ -56,6 +56,11 @@ struct Answers {
     broken: Option<api::Error>,
 }
 
+/// The dispatcher refuses a bulk request as a whole only before it reads a line.
+fn read_nothing(error: &api::Error) -> bool {
+    matches!(error, api::Error::Refused { .. }) || !error.leaves_doubt()
+}
+
 impl Upload<'_> {
     async fn send(&mut self, batch: Vec<Result<Item, files::Error>>) -> anyhow::Result<()> {
         let mut body = String::new();
@@ -65,7 +70,7 @@ impl Upload<'_> {
             }
         }
         let (given, broken) = if body.is_empty() { Default::default() } else { self.api.bulk(body).await };
-        if let Some(error) = broken.as_ref().filter(|error| given.is_empty() && !error.leaves_doubt()) {
+        if let Some(error) = broken.as_ref().filter(|error| given.is_empty() && read_nothing(error)) {
             self.account.stopped_by = Some(error.to_string());
             return Ok(());
         }
@@ -73,7 +78,7 @@ impl Upload<'_> {
         for item in batch {
             match item {
                 Ok(Item::Job { line, .. }) => {
-                    let fate = self.judge(&mut answers);
+                    let Some(fate) = self.judge(&mut answers) else { break };
                     self.record(Row { line, fate })?;
                 }
                 Ok(Item::Bad { line, reason }) => {
@@ -86,11 +91,17 @@ impl Upload<'_> {
         Ok(())
     }
 
-    fn judge(&mut self, answers: &mut Answers) -> Fate {
+    /// `None` if the dispatcher stopped before this row, which is then as good as unsent.
+    fn judge(&mut self, answers: &mut Answers) -> Option<Fate> {
         let error = match answers.given.next() {
-            Some(BulkAnswer::Accepted { id, duplicate, .. }) => return Fate::Stored { id, duplicate },
+            Some(BulkAnswer::Accepted { id, duplicate, .. }) => return Some(Fate::Stored { id, duplicate }),
+            Some(BulkAnswer::Refused { error, .. }) if error.starts_with(BulkAnswer::UNREAD) => {
+                let cause = error.trim_start_matches(BulkAnswer::UNREAD).trim_start_matches(": ");
+                self.account.stopped_by.get_or_insert_with(|| cause.to_owned());
+                return None;
+            }
             Some(BulkAnswer::Refused { error, status: ..500, .. }) => {
-                return Fate::Failed { error, in_doubt: false };
+                return Some(Fate::Failed { error, in_doubt: false });
             }
             Some(BulkAnswer::Refused { error, .. }) => error,
             None => {
@@ -98,7 +109,7 @@ impl Upload<'_> {
             }
         };
         self.account.stopped_by.get_or_insert_with(|| error.clone());
-        Fate::Failed { error, in_doubt: true }
+        Some(Fate::Failed { error, in_doubt: true })
     }
 
     fn record(&mut self, row: Row) -> anyhow::Result<()> {

@@ -50,7 +50,7 @@ fn a_dropped_connection_is_accounted_for() {
     let (stored, sent) = dispatcher.join().unwrap();
 
     let ran = ran.says(&format!("on lines {} to {sent} may or may not be stored", stored + 1));
-    let ran = ran.says(&format!("--skip {sent} "));
+    let ran = ran.says(&format!("--skip {sent} ")).says(&format!("--skip {stored} to go on from the first"));
     let doubts: Vec<_> = ran.json_lines().iter().map(|row| row["in_doubt"] == true).collect();
     assert_eq!(doubts, (1..=sent).map(|line| line > stored).collect::<Vec<_>>());
 }

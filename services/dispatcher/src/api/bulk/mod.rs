@@ -137,7 +137,7 @@ async fn pump(
     }
     span.span().set_attribute(KeyValue::new("messaging.batch.message_count", answered));
     let Some(cause) = stopped else { return true };
-    let detail = format!("this line and all after it were not read: {}", cause.detail);
+    let detail = format!("{}: {}", BulkAnswer::UNREAD, cause.detail);
     outbox.send(vec![(lines.next_number(), Err(Problem { detail, ..cause }))]);
     false
 }

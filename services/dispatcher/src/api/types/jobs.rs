@@ -90,6 +90,11 @@ pub enum BulkAnswer {
     },
 }
 
+impl BulkAnswer {
+    /// How the error begins in the last answer to an upload that was cut short.
+    pub const UNREAD: &str = "this line and all after it were not read";
+}
+
 /// A page of jobs, newest first.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
