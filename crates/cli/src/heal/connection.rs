@@ -16,7 +16,7 @@ const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 ///
 /// The environment is read when connecting and not by the parser, so that a `NATS_URL` in someone's profile
 /// does not turn `dlq list` away from their pipeline.
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "NATS connection", about = None, long_about = None)]
 pub struct Connection {
     /// Servers, comma-separated [env: NATS_URL] [default: the selected context, else nats://127.0.0.1:4222]
@@ -68,9 +68,14 @@ impl fmt::Debug for Connection {
 }
 
 impl Connection {
-    /// Whether the command line itself names a server or a context.
-    pub fn is_given(&self) -> bool {
-        self.nats.is_some() || self.context.is_some()
+    /// Whether the command line itself names a server or a context. Without either, any other of these options is
+    /// refused: ignoring it would turn the command on the pipeline.
+    pub fn is_given(&self) -> Result<bool, Misuse> {
+        let is_given = self.nats.is_some() || self.context.is_some();
+        if !is_given && *self != Self::default() {
+            return Err(Misuse("the NATS connection options need --nats or --context".into()));
+        }
+        Ok(is_given)
     }
 
     pub(super) async fn connect(&self) -> anyhow::Result<Broker> {

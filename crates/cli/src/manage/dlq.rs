@@ -102,7 +102,7 @@ impl Command {
                 }
             }
             Self::Groups(filter) => groups(api, filter, json).await,
-            Self::Show { id, connection } if connection.is_given() => {
+            Self::Show { id, connection } if connection.is_given()? => {
                 heal::dlq::show(&connection, &id, json).await
             }
             Self::Show { id, .. } => job::get(api, job_id(&id)?, false, json).await,
@@ -121,7 +121,7 @@ impl Origin {
     /// The filter for `--nats`, if that was given. A filter is never ignored: it would match too much.
     fn over_nats(&self, has_pipeline_options: bool) -> Result<Option<heal::dlq::Filter>, Misuse> {
         let filter = heal::dlq::Filter { stream: self.stream.clone(), consumer: self.consumer.clone() };
-        match self.connection.is_given() {
+        match self.connection.is_given()? {
             true if has_pipeline_options => {
                 Err(Misuse("with --nats, narrow it down by --stream and --consumer only".into()))
             }
