@@ -2,8 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use anyhow::{Context, bail, ensure};
-use jetjobs_runtime::{Config, config::StoreSync};
+use jetjobs_runtime::{Config, ConfigError, config::StoreSync};
 use sqlx::{
     ConnectOptions, Connection, Database, Executor, PgPool, SqlitePool,
     pool::PoolOptions,
@@ -37,17 +36,24 @@ pub fn pools(config: &Config) -> anyhow::Result<(Pool, Pool)> {
     match url.split_once(':') {
         Some(("sqlite", path)) => sqlite(path.strip_prefix("//").unwrap_or(path), is_full),
         Some(("postgres" | "postgresql", _)) => postgres(url, is_full),
-        _ => bail!("store.url: must be sqlite://PATH or postgres://USER:PASSWORD@HOST/DATABASE"),
+        _ => Err(wrong_url("must be sqlite://PATH or postgres://USER:PASSWORD@HOST/DATABASE")),
     }
 }
 
+fn wrong_url(reason: impl ToString) -> anyhow::Error {
+    ConfigError::new("store.url", reason).into()
+}
+
 fn sqlite(path: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
-    ensure!(!["", ":memory:"].contains(&path), "store.url: sqlite:// must be followed by the path of a file");
-    let has_options = path.split_once('?').is_some_and(|(_, rest)| rest.contains('='));
-    ensure!(!has_options, "store.url: sqlite:// takes a path and no options");
+    if ["", ":memory:"].contains(&path) {
+        return Err(wrong_url("sqlite:// must be followed by the path of a file"));
+    }
+    if path.split_once('?').is_some_and(|(_, rest)| rest.contains('=')) {
+        return Err(wrong_url("sqlite:// takes a path and no options"));
+    }
     if let Some(folder) = Path::new(path).parent() {
         fs::create_dir_all(folder)
-            .with_context(|| format!("store.url: cannot create {}", folder.display()))?;
+            .map_err(|error| wrong_url(format!("cannot create {}: {error}", folder.display())))?;
     }
     let file = SqliteConnectOptions::new()
         .filename(path)
@@ -73,7 +79,7 @@ fn sqlite(path: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
 }
 
 fn postgres(url: &str, is_full: bool) -> anyhow::Result<(Pool, Pool)> {
-    let parse = || url.parse::<PgConnectOptions>().context("store.url");
+    let parse = || url.parse::<PgConnectOptions>().map_err(wrong_url);
     // sqlx logs a parameter that it does not know with its value, be that an `sslpassword`.
     let has_secret =
         url.split_once('?').is_some_and(|(_, parameters)| parameters.to_lowercase().contains("pass"));

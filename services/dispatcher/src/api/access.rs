@@ -6,9 +6,9 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header, uri::Authority};
-use jetjobs_runtime::Config;
+use jetjobs_runtime::{Config, ConfigError};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -49,15 +49,20 @@ impl Access {
                 .flat_map(|(role, tokens)| tokens.iter().map(move |token| (role, digest(token.expose()))))
                 .collect();
         if let Some(file) = &auth.file {
-            tokens.extend(read_tokens(file).with_context(|| format!("auth.file: {}", file.display()))?);
+            let in_file = read_tokens(file)
+                .map_err(|error| ConfigError::new("auth.file", format!("{}: {error:#}", file.display())))?;
+            tokens.extend(in_file);
         }
-        ensure!(
-            !tokens.is_empty()
-                || address.ip().to_canonical().is_loopback()
-                || config.http.allow_unauthenticated,
-            "http.listen: anyone who can reach {address} could run and read jobs. Set tokens in [auth], listen \
-             on 127.0.0.1, or set http.allow_unauthenticated = true",
-        );
+        if tokens.is_empty()
+            && !address.ip().to_canonical().is_loopback()
+            && !config.http.allow_unauthenticated
+        {
+            let reason = format!(
+                "anyone who can reach {address} could run and read jobs. Set tokens in [auth], listen on \
+                 127.0.0.1, or set http.allow_unauthenticated = true"
+            );
+            return Err(ConfigError::new("http.listen", reason).into());
+        }
         Ok(Self { tokens, hosts: config.http.hosts.iter().filter_map(|host| host_name(host)).collect() })
     }
 
