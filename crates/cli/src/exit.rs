@@ -2,6 +2,8 @@
 
 use std::{io, process::ExitCode};
 
+use jetjobs_doctor::Error::{InvalidName, NotFound};
+
 use crate::{api, terminal::say};
 
 /// The call was wrong, as opposed to something having failed.
@@ -22,6 +24,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     format!("error: {error:#}").lines().for_each(say);
     let is_misuse = error.is::<Misuse>()
         || error.is::<jetjobs_runtime::ConfigError>()
+        || matches!(error.downcast_ref::<jetjobs_doctor::Error>(), Some(InvalidName(_) | NotFound(_)))
         || error.downcast_ref().is_some_and(api::Error::is_misuse);
     ExitCode::from(if is_misuse { 2 } else { 1 })
 }

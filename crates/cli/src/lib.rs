@@ -111,7 +111,7 @@ impl Cli {
             Command::Dlq(command) => command.run(&target.api()?, json).await,
             Command::Queue(command) => command.run(&target.api()?, json).await,
             Command::Schedule(command) => command.run(&target.api()?, json).await,
-            Command::Heal(command) => command.run().await,
+            Command::Heal(command) => command.run(json).await,
             Command::Bench(args) => args.run(&target.api()?, json).await,
             Command::Broker(command) => command.run(json).await,
             Command::Completions { shell } => {

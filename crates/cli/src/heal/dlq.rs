@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::moves::{Moves, warn_of_audience};
 use super::terminal::{self, age, confirm, counted, line, preview, say};
-use super::{Connection, Misuse, conclude, exit_code};
+use super::{Connection, Misuse, exit_code};
 
 /// The most that one command lists or replays.
 const MAX_LETTERS: usize = 100_000;
@@ -46,26 +46,6 @@ impl From<DeadLetter> for Entry {
     }
 }
 
-/// Prints the oldest `limit` dead letters that match.
-pub async fn list(
-    connection: &Connection,
-    filter: &Filter,
-    limit: usize,
-    json: bool,
-) -> anyhow::Result<ExitCode> {
-    conclude(print_list(connection, filter, limit, json).await)
-}
-
-/// Prints one dead letter in full.
-pub async fn show(connection: &Connection, id: &str, json: bool) -> anyhow::Result<ExitCode> {
-    conclude(print_one(connection, id, json).await)
-}
-
-/// Publishes dead letters to their original subjects, and deletes them.
-pub async fn replay(connection: &Connection, replay: &Replay) -> anyhow::Result<ExitCode> {
-    conclude(replay.run(connection).await)
-}
-
 fn parse_id(id: &str) -> Result<u64, Misuse> {
     id.parse()
         .map_err(|_| Misuse(format!("{id} is not a number from the ID column of `jetjobs dlq list --nats`")))
@@ -84,7 +64,8 @@ async fn collect(letters: &DeadLetters, filter: &Filter, limit: usize) -> anyhow
     Ok((entries, false))
 }
 
-async fn print_list(
+/// Prints the oldest `limit` dead letters that match.
+pub async fn list(
     connection: &Connection,
     filter: &Filter,
     limit: usize,
@@ -106,7 +87,8 @@ async fn print_list(
     Ok(ExitCode::SUCCESS)
 }
 
-async fn print_one(connection: &Connection, id: &str, json: bool) -> anyhow::Result<ExitCode> {
+/// Prints one dead letter in full.
+pub async fn show(connection: &Connection, id: &str, json: bool) -> anyhow::Result<ExitCode> {
     let id = parse_id(id)?;
     let letter = DeadLetters::new(connection.connect().await?).get(id).await?;
     let (origin, payload) = (&letter.origin, &letter.message.payload);
@@ -141,7 +123,8 @@ async fn print_one(connection: &Connection, id: &str, json: bool) -> anyhow::Res
 }
 
 impl Replay {
-    async fn run(&self, connection: &Connection) -> anyhow::Result<ExitCode> {
+    /// Publishes the dead letters to their original subjects, and deletes them.
+    pub async fn run(&self, connection: &Connection) -> anyhow::Result<ExitCode> {
         let letters = DeadLetters::new(connection.connect().await?);
         let (mut entries, mut more) = (Vec::new(), false);
         for id in &self.ids {

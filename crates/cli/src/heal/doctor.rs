@@ -28,15 +28,12 @@ pub struct Args {
     /// Leave out findings with these codes
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     ignore: Vec<Code>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl Args {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
         let scope = match (self.stream, self.consumer) {
             (Some(stream), Some(consumer)) => Scope::Consumer { stream, consumer },
             (Some(stream), None) => Scope::Streams(vec![stream]),
@@ -50,7 +47,7 @@ impl Args {
         }
         let mut report = diagnose(broker, scope, options).await?;
         report.findings.retain(|finding| !self.ignore.contains(&finding.code));
-        if self.json {
+        if json {
             terminal::json(&report)?;
         } else {
             print(&report)?;

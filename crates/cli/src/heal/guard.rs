@@ -21,15 +21,12 @@ pub struct Args {
     /// Remove each original once its copy is confirmed, instead of leaving it for inspection
     #[arg(long)]
     remove: bool,
-    /// Print a line of JSON for each message
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl Args {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
         let guard =
             Guard::start(self.connection.connect().await?, &self.stream, &self.consumer, self.remove).await?;
         let (mut interrupt, mut terminate) =
@@ -45,7 +42,7 @@ impl Args {
         }
         // Stopping at any point is safe: an advisory is acked only after its copy is confirmed.
         tokio::select! {
-            failure = self.serve(guard) => return failure,
+            failure = Self::serve(guard, json) => return failure,
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
@@ -53,10 +50,10 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn serve(&self, mut guard: Guard) -> anyhow::Result<ExitCode> {
+    async fn serve(mut guard: Guard, json: bool) -> anyhow::Result<ExitCode> {
         loop {
             match guard.next().await {
-                Ok(guarded) => self.report(&guarded)?,
+                Ok(guarded) => Self::report(&guarded, json)?,
                 Err(error) if !guard.needs_pause() => {
                     say(format!("warning: {error}. Trying it again later."))
                 }
@@ -68,8 +65,8 @@ impl Args {
         }
     }
 
-    fn report(&self, Guarded { sequence, origin, outcome, .. }: &Guarded) -> std::io::Result<()> {
-        if self.json {
+    fn report(Guarded { sequence, origin, outcome, .. }: &Guarded, json: bool) -> std::io::Result<()> {
+        if json {
             return terminal::json(&json!({"sequence": sequence, "outcome": outcome, "origin": origin}));
         }
         line(match (origin, outcome) {

@@ -12,7 +12,6 @@ mod rewind;
 use std::process::ExitCode;
 
 pub use connection::Connection;
-use jetjobs_doctor::Error;
 
 use crate::{
     exit::{Misuse, exit_code},
@@ -33,24 +32,14 @@ pub enum Command {
 }
 
 impl Command {
-    /// Runs the command. It reports its own failures, so that each gets the right exit code.
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
-        conclude(match self {
-            Self::Doctor(args) => args.run().await,
-            Self::Rescue(args) => args.run().await,
-            Self::Guard(args) => args.run().await,
-            Self::Rewind(args) => args.run().await,
-        })
+    pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Doctor(args) => args.run(json).await,
+            Self::Rescue(args) => args.run(json).await,
+            Self::Guard(args) => args.run(json).await,
+            Self::Rewind(args) => args.run(json).await,
+        }
     }
-}
-
-fn conclude(result: anyhow::Result<ExitCode>) -> anyhow::Result<ExitCode> {
-    result.or_else(|error| {
-        terminal::say(format!("error: {error:#}"));
-        let misuse = error.is::<Misuse>()
-            || matches!(error.downcast_ref(), Some(Error::InvalidName(_) | Error::NotFound(_)));
-        Ok(ExitCode::from(if misuse { 2 } else { 1 }))
-    })
 }
 
 /// Watching is for minutes. The limit keeps a slip such as `10h` for `10s` from hanging a check.

@@ -34,19 +34,16 @@ pub struct Args {
     /// Do not ask before acting
     #[arg(long, short)]
     yes: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl Args {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
         let rescue = self.find().await?;
         let stuck = rescue.stuck();
         let chosen = self.choose(stuck)?;
-        if !self.json && !chosen.is_empty() {
+        if !json && !chosen.is_empty() {
             let row = |it: &&Summary| {
                 [it.sequence.to_string(), it.subject.clone(), age(it.time), preview(&it.preview)]
             };
@@ -66,7 +63,7 @@ impl Args {
         } else if !chosen.is_empty() {
             say("Nothing was changed. Add --replay or --dead-letter to act.");
         }
-        if self.json {
+        if json {
             terminal::json(&json!({
                 "stream": self.stream, "consumer": self.consumer, "count": stuck.count, "messages": chosen,
                 "undecided": stuck.undecided, "truncated": stuck.truncated, "audience": audience, "result": moves,

@@ -23,9 +23,6 @@ pub struct Args {
     /// Do not ask before acting
     #[arg(long, short)]
     yes: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -36,11 +33,11 @@ fn start(text: &str) -> Result<Start, &'static str> {
 }
 
 impl Args {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
         let rewind =
             Rewind::plan(self.connection.connect().await?, &self.stream, &self.consumer, self.from).await?;
         let messages = counted(rewind.messages, "message");
-        if !self.json {
+        if !json {
             terminal::line(format!(
                 "{} would read {messages}, from sequence {}.",
                 self.consumer, rewind.sequence
@@ -66,7 +63,7 @@ impl Args {
             rewind.apply().await?;
             say(format!("Rewound to sequence {}.", rewind.sequence));
         }
-        if self.json {
+        if json {
             let mut report = serde_json::to_value(&rewind)?;
             report["applied"] = applied.into();
             terminal::json(&report)?;

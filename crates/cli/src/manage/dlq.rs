@@ -140,7 +140,7 @@ impl Replay {
         let is_filtered = sweep.filter != Filter::default();
         if let Some(filter) = origin.over_nats(is_filtered || sweep.rate.is_some())? {
             let replay = heal::dlq::Replay { ids, filter, dry_run: sweep.dry_run, yes: sweep.yes, json };
-            return heal::dlq::replay(&origin.connection, &replay).await;
+            return replay.run(&origin.connection).await;
         }
         if ids.is_empty() {
             return sweep.run(api, Action::REPLAY, !is_filtered, json).await;
