@@ -67,7 +67,12 @@ struct Form<'a> {
 impl Submission {
     /// Reads a job in JSON. The payload is kept byte for byte.
     pub fn from_json(json: &Bytes) -> Result<Self> {
-        match Self::with_id_from_json(json)? {
+        let read = Self::with_id_from_json(json).map_err(|error| match error {
+            // It ends serde's list of the known fields, and is refused here.
+            Error::Invalid { field, reason } => Error::invalid(field, reason.trim_end_matches(", `id`")),
+            other => other,
+        });
+        match read? {
             (None, submission) => Ok(submission),
             (Some(_), _) => {
                 Err(Error::invalid("id", "the pipeline chooses ids; use `key` to make resending safe"))

@@ -37,10 +37,11 @@ pub(super) async fn uncovered_subjects(
     if uncovered.len() > SUBJECTS_NAMED {
         named.push(format!("and {} more", uncovered.len() - SUBJECTS_NAMED));
     }
+    let are = if count == 1 { "message is" } else { "messages are" };
     let finding = stream.finding(
         Severity::Problem,
         Code::UncoveredSubjects,
-        format!("{count} messages are on subjects that no consumer covers: {}.", named.join(", ")),
+        format!("{count} {are} on subjects that no consumer covers: {}.", named.join(", ")),
         format!(
             "Create a consumer for them, with a filter such as {example}. If a subject is misspelt, correct its \
              publisher as well."

@@ -65,8 +65,8 @@ pub(super) fn nobody_consuming(activity: &Activity) -> Option<Finding> {
         None => ("nobody pulled".to_owned(), "Start the service that pulls from this consumer".to_owned()),
     };
     fix.push_str(", or delete the consumer if it is no longer needed.");
-    let mut message =
-        format!("{} messages wait, and {absence} in {}.", consumer.num_pending, spell(activity.span));
+    let wait = if consumer.num_pending == 1 { "message waits" } else { "messages wait" };
+    let mut message = format!("{} {wait}, and {absence} in {}.", consumer.num_pending, spell(activity.span));
     let mut severity = Severity::Problem;
     // Workers with no free slot do not pull either. Only silence for a whole ack_wait shows that they are gone.
     let watched_long_enough = activity.acks.is_some() && activity.span >= consumer.ack_wait();
