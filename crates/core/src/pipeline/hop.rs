@@ -47,6 +47,11 @@ impl Pipeline {
         Ok(self.broker().ack(receipt).await?)
     }
 
+    /// One try at a hop, for callers that start over after an error.
+    pub(super) async fn hop_once(&self, mut hop: Hop, receipt: &Receipt) -> Result<()> {
+        self.hop(&mut hop, receipt).await
+    }
+
     /// Publishes a copy of a job that was accepted earlier, and so cannot be refused.
     async fn move_on(&self, job: &mut Job) -> Result<()> {
         match self.enqueue(job).await {

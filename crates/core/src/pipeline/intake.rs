@@ -34,7 +34,7 @@ impl Pipeline {
         // Anyone can publish a message so large that no event could carry it.
         self.spill_payload(&mut job).await?;
 
-        let mut hop = if cancellations.covers(&job) {
+        let hop = if cancellations.covers(&job) {
             Hop {
                 event: Some(Event { delivery: delivery.count, ..Event::new(job, State::Cancelled) }),
                 next: None,
@@ -51,7 +51,7 @@ impl Pipeline {
             job.unclaimed = false;
             return Ok(Some(job));
         };
-        Box::pin(self.hop(&mut hop, &delivery.receipt)).await.map(|()| None)
+        Box::pin(self.hop_once(hop, &delivery.receipt)).await.map(|()| None)
     }
 
     /// Sends a job on to its queue, from the schedule stream. Safe to repeat, also side by side.
@@ -61,8 +61,8 @@ impl Pipeline {
             Err(error) => return self.set_aside(delivery, &error).await,
         };
         if cancellations.covers(&job) {
-            let mut hop = Hop { event: Some(Event::new(job, State::Cancelled)), next: None };
-            return self.hop(&mut hop, &delivery.receipt).await;
+            let hop = Hop { event: Some(Event::new(job, State::Cancelled)), next: None };
+            return self.hop_once(hop, &delivery.receipt).await;
         }
         // The broker's clock has said that it is due. If ours is behind, it must not go round again.
         let now = time::now();
@@ -71,8 +71,8 @@ impl Pipeline {
             return Ok(self.broker().ack(&delivery.receipt).await?);
         }
         self.tracer().waited("delay", &job, &trace::of(&job), job.made_at());
-        let mut hop = Hop { event: Some(Event::new(next.clone(), State::Queued)), next: Some(next) };
-        self.hop(&mut hop, &delivery.receipt).await
+        let hop = Hop { event: Some(Event::new(next.clone(), State::Queued)), next: Some(next) };
+        self.hop_once(hop, &delivery.receipt).await
     }
 
     /// Whether the store knows of a run of `job` or of a later copy. The broker forgets ids; the store does not.
@@ -93,7 +93,7 @@ impl Pipeline {
         };
         self.spill_payload(&mut job).await?;
         tracing::warn!(job_id = %job.uuid(), ?error, "dead-lettering a message");
-        self.hop(&mut Hop { event: Some(Event::dead(job, reason, error)), next: None }, &delivery.receipt)
+        self.hop_once(Hop { event: Some(Event::dead(job, reason, error)), next: None }, &delivery.receipt)
             .await
     }
 

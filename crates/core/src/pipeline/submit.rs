@@ -33,7 +33,8 @@ pub enum Origin<'a> {
 impl Pipeline {
     /// Submits a job. When this succeeds, the job is stored and will end.
     pub async fn submit(&self, submission: Submission, origin: Origin<'_>) -> Result<Submitted> {
-        let job = submission.into_job(Uuid::now_v7(), time::now())?;
+        // Boxed, or each future on the way down would hold a copy, and copying them would take most of the time.
+        let job = Box::new(submission.into_job(Uuid::now_v7(), time::now())?);
         self.check_size(job.payload.as_ref().map_or(0, |payload| payload.size()))?;
         if !job.key.is_empty() {
             return Box::pin(self.submit_keyed(job, origin)).await;
@@ -44,7 +45,7 @@ impl Pipeline {
         Ok(Submitted { id, duplicate: false })
     }
 
-    async fn submit_keyed(&self, mut job: Job, origin: Origin<'_>) -> Result<Submitted> {
+    async fn submit_keyed(&self, mut job: Box<Job>, origin: Origin<'_>) -> Result<Submitted> {
         // A full pipeline still owes a resend the truth, so it is only refused once the key proves new.
         let admitted = match self.admit(&job).await {
             Err(error @ Error::Unavailable(_)) => return Err(error),
@@ -67,22 +68,26 @@ impl Pipeline {
     }
 
     /// Stores the job and its first event. Says whether the broker had the job already.
-    async fn accept(&self, mut job: Job, origin: Origin<'_>) -> Result<bool> {
-        let send = trace::producer("send").with_start_time(time::system(job.created_at));
-        let span = match origin {
-            Origin::Within(parent) => self.tracer().start(send, &job, parent),
-            Origin::LinkedTo(request) => {
-                let request = request.span().span_context().clone();
-                let links = Vec::from_iter(request.is_valid().then(|| Link::with_context(request)));
-                self.tracer().start(send.with_links(links), &job, &Context::new())
-            }
-        };
+    async fn accept(&self, mut job: Box<Job>, origin: Origin<'_>) -> Result<bool> {
+        let span = self.start_send(&job, origin);
         trace::adopt(&mut job, &span);
         let stored = self.store(job).await;
         stored.inspect_err(|error| trace::fail(&span, "refused", &error.to_string()))
     }
 
-    async fn store(&self, mut job: Job) -> Result<bool> {
+    fn start_send(&self, job: &Job, origin: Origin<'_>) -> Context {
+        let send = trace::producer("send").with_start_time(time::system(job.created_at));
+        match origin {
+            Origin::Within(parent) => self.tracer().start(send, job, parent),
+            Origin::LinkedTo(request) => {
+                let request = request.span().span_context().clone();
+                let links = Vec::from_iter(request.is_valid().then(|| Link::with_context(request)));
+                self.tracer().start(send.with_links(links), job, &Context::new())
+            }
+        }
+    }
+
+    async fn store(&self, mut job: Box<Job>) -> Result<bool> {
         self.ensure_queue(&job.queue).await?;
         self.spill_payload(&mut job).await?;
         let confirmation = match self.enqueue(&job).await {
@@ -95,13 +100,17 @@ impl Pipeline {
             }
         };
         crash::point("submit-after-publish");
-        let event = if job.must_wait() {
-            Event { run_at: job.ready_at, ..Event::new(job, State::Scheduled) }
-        } else {
-            Event::new(job, State::Queued)
-        };
-        self.record(&event).await?;
+        let recorded = self.record(&acceptance(*job));
+        recorded.await?;
         crash::point("submit-after-event");
         Ok(confirmation.duplicate)
+    }
+}
+
+fn acceptance(job: Job) -> Event {
+    if job.must_wait() {
+        Event { run_at: job.ready_at, ..Event::new(job, State::Scheduled) }
+    } else {
+        Event::new(job, State::Queued)
     }
 }

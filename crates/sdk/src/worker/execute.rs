@@ -31,23 +31,28 @@ pub(super) struct Execution {
 }
 
 impl Execution {
-    pub(super) fn new(engine: &Arc<Engine>, queue: &Arc<str>, delivery: Delivery, lease: Lease) -> Self {
+    /// Boxed, like its job: every future that held them would copy them, and that took a quarter of the time.
+    pub(super) fn new(engine: &Arc<Engine>, queue: &Arc<str>, delivery: Delivery, lease: Lease) -> Box<Self> {
         if delivery.count > 1 {
             engine.metrics.redelivered(queue);
         }
-        Self { engine: Arc::clone(engine), queue: Arc::clone(queue), delivery, lease }
+        Box::new(Self { engine: Arc::clone(engine), queue: Arc::clone(queue), delivery, lease })
     }
 
     /// Without a slot, the job is handed back.
-    pub(super) async fn run(self, slot: Option<Slot>) {
+    pub(super) fn spawn(self: Box<Self>, slot: Option<Slot>) {
+        self.engine.tasks.clone().spawn(Box::pin(self.run(slot)));
+    }
+
+    async fn run(self: Box<Self>, slot: Option<Slot>) {
         let Engine { pipeline, cancellations, stopping, .. } = &*self.engine;
         let job = match persist("reading a job", || pipeline.take_in(&self.delivery, cancellations)).await {
-            Ok(Some(job)) => job,
+            Ok(Some(job)) => Box::new(job),
             Ok(None) => return,
             Err(error) => return tracing::error!(%error, "cannot read a job; leaving it to its lease"),
         };
         match slot.filter(|_| !stopping.is_cancelled() && !pipeline.queue(&self.queue).policy.paused) {
-            None => Box::pin(self.put_back(job, Duration::ZERO)).await,
+            None => Box::pin(self.put_back(*job, Duration::ZERO)).await,
             Some(slot) if lifecycle::is_suspect(&job, self.delivery.count) => {
                 Box::pin(self.try_suspect(job, slot)).await
             }
@@ -56,15 +61,16 @@ impl Execution {
     }
 
     /// Runs the job and settles it. A trial's start is stored before its handler is called.
-    pub(super) async fn attempt(self, job: Job, slot: Slot, is_trial: bool) {
+    pub(super) async fn attempt(self: Box<Self>, job: Box<Job>, slot: Slot, is_trial: bool) {
         let engine = Arc::clone(&self.engine);
         let payload = self.load_payload(&job).await;
         if !self.lease.is_held() {
             return;
         }
-        let run = self.begin(job);
+        let run = self.begin(*job);
         if is_trial {
-            let _ = Box::pin(engine.pipeline.record(&self.event(&run, State::Running))).await;
+            let recorded = engine.pipeline.record(&self.event(&run, State::Running));
+            let _ = recorded.await;
         }
         crash::point("worker-before-run");
         let (mut finish, slot) = attempt::supervise(&self, &run, payload, slot).await;
@@ -83,13 +89,13 @@ impl Execution {
         if verdict != Verdict::Abandon && self.settle(&mut hop, needs_lease).await {
             return self.lease.settled();
         }
-        let abandoned = self.hop_for(&run, &finish, Verdict::Abandon).event.unwrap_or_default();
+        let abandoned = Box::new(self.hop_for(&run, &finish, Verdict::Abandon).event.unwrap_or_default());
         drop(self);
         let _ = Box::pin(persist("reporting a lost lease", || engine.pipeline.record(&abandoned))).await;
     }
 
     /// Returns a job that has not been started to its queue, after `wait`.
-    pub(super) async fn put_back(self, job: Job, wait: Duration) {
+    pub(super) async fn put_back(self: Box<Self>, job: Job, wait: Duration) {
         let lost = self.delivery.count.saturating_sub(1);
         let mut next = Job { lost_leases: job.lost_leases.saturating_add(lost), ..job.next_step() };
         if !wait.is_zero() {

@@ -122,7 +122,7 @@ impl Lane {
         let start = |delivery: Delivery| {
             *has_backlog = delivery.pending > 0 || delivery.count > 1;
             if let Some(execution) = receive(engine, queue, policy, delivery) {
-                engine.tasks.spawn(execution.run(slots.one()));
+                execution.spawn(slots.one());
             }
         };
         Ok(puller.pull(pull, start).await?)
@@ -153,7 +153,7 @@ impl Lane {
         };
         // Without a slot the job is handed back, and is then the backlog.
         self.has_backlog |= slot.is_none();
-        self.engine.tasks.spawn(execution.run(slot));
+        execution.spawn(slot);
         outcome
     }
 
@@ -206,7 +206,12 @@ impl Lane {
 }
 
 /// Takes the lease on a delivery, unless this worker knows the message already.
-fn receive(engine: &Arc<Engine>, queue: &Arc<str>, policy: &Policy, delivery: Delivery) -> Option<Execution> {
+fn receive(
+    engine: &Arc<Engine>,
+    queue: &Arc<str>,
+    policy: &Policy,
+    delivery: Delivery,
+) -> Option<Box<Execution>> {
     match engine.leases.take(&delivery, queue, policy.lease) {
         Arrival::New(lease) => return Some(Execution::new(engine, queue, delivery, lease)),
         Arrival::InHand => {}

@@ -26,20 +26,20 @@ const STAY_AWAY: Duration = Duration::from_secs(2);
 const WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
 
 impl Execution {
-    pub(super) async fn try_suspect(self, job: Job, slot: Slot) {
+    pub(super) async fn try_suspect(self: Box<Self>, job: Box<Job>, slot: Slot) {
         let engine = Arc::clone(&self.engine);
         let turn =
             timeout(WAIT_FOR_TURN, engine.stopping.run_until_cancelled(engine.trial_turn.lock())).await;
         let Ok(Some(_turn)) = turn else {
             drop(slot);
-            return self.put_back(job, STAY_AWAY.mul_f64(1.0 + fastrand::f64())).await;
+            return self.put_back(*job, STAY_AWAY.mul_f64(1.0 + fastrand::f64())).await;
         };
         if let Err(error) = self.hold_trial(job, slot).await {
             tracing::error!(%error, "cannot try a suspect; leaving it to its lease");
         }
     }
 
-    async fn hold_trial(self, job: Job, slot: Slot) -> Result<()> {
+    async fn hold_trial(self: Box<Self>, job: Box<Job>, slot: Slot) -> Result<()> {
         let engine = Arc::clone(&self.engine);
         let pipeline = &engine.pipeline;
         let trials = persist("reading a suspect's trials", || pipeline.trials(&job)).await?;
@@ -47,7 +47,7 @@ impl Execution {
             return Ok(());
         }
         if trials >= MAX_TRIALS {
-            self.convict(job).await;
+            self.convict(*job).await;
             return Ok(());
         }
         // Nothing starts beside the last trial, so that fresh poison cannot convict a healthy job.

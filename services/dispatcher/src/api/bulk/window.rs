@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     hash::BuildHasher,
+    pin::Pin,
 };
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
@@ -24,7 +25,8 @@ const BYTES_PER_JOB: u64 = 4 << 10;
 pub(super) type Outcome = (u64, Result<Submitted>);
 
 pub(super) struct Window<F: Future> {
-    submits: FuturesOrdered<F>,
+    /// Boxed, so that a submit is copied once on its way in, and not at every layer.
+    submits: FuturesOrdered<Pin<Box<F>>>,
     /// The number and the weight of each one's line.
     lines: VecDeque<(u64, u64)>,
     bytes: u64,
@@ -49,7 +51,7 @@ impl<F: Future<Output = Result<Submitted>>> Window<F> {
         let weight = size as u64 + BYTES_PER_JOB;
         self.bytes += weight;
         self.lines.push_back((number, weight));
-        self.submits.push_back(submit);
+        self.submits.push_back(Box::pin(submit));
     }
 
     /// Waits for the oldest submit, and gives it with all that follow it and have finished too.
