@@ -8,10 +8,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Config, ConfigError, Telemetry, ops, shutdown_on_signal};
 
-/// A job's small allocations are made on one thread and freed on another, at which glibc is slow.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const MISCONFIGURED: u8 = 2;
 /// What a service may take to stop, beyond the time that running jobs get.
 pub const STOPPING_MARGIN: Duration = Duration::from_secs(15);
