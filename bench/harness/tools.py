@@ -38,6 +38,7 @@ def installed(name: str, *folders: Path) -> Path:
 
 @functools.cache
 def nats_server() -> Path:
+    output_of([built("jetjobs"), "broker", "install"])
     return Path(output_of([built("jetjobs"), "broker", "path"])).resolve()
 
 

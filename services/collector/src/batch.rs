@@ -27,7 +27,6 @@ pub struct Raw {
 
 /// An event that is fit to be stored.
 pub struct Checked<'a> {
-    pub id: Uuid,
     pub event: Event,
     pub raw: &'a Raw,
 }
@@ -66,6 +65,22 @@ impl Raw {
         Reject { raw: self.clone(), reason }
     }
 
+    /// The id of the event's job, which is far quicker to read than the event. Nil if it has none.
+    pub fn job_id(&self) -> Uuid {
+        #[derive(prost::Message)]
+        struct OfEvent {
+            #[prost(message, tag = "1")]
+            job: Option<OfJob>,
+        }
+        #[derive(prost::Message)]
+        struct OfJob {
+            #[prost(bytes = "bytes", tag = "1")]
+            id: Bytes,
+        }
+        let job = OfEvent::decode(self.bytes.clone()).ok().and_then(|event| event.job);
+        job.and_then(|job| Uuid::from_slice(&job.id).ok()).unwrap_or_default()
+    }
+
     pub fn check(&self) -> Result<Checked<'_>, String> {
         let mut event =
             Event::decode(self.bytes.clone()).map_err(|error| format!("not an event: {error}"))?;
@@ -80,7 +95,6 @@ impl Raw {
         }
         job.check().map_err(|error| error.to_string())?;
         job.payload.take_if(|_| is_progress);
-        let id = job.uuid();
 
         if !(1..time::after(self.stored_at, MAX_CLOCK_LEAD)).contains(&event.at) {
             event.at = self.stored_at;
@@ -93,7 +107,7 @@ impl Raw {
         if let Some(progress) = &mut event.progress {
             shorten(&mut progress.message, MAX_ERROR_BYTES);
         }
-        Ok(Checked { id, event, raw: self })
+        Ok(Checked { event, raw: self })
     }
 }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Notify;
 
-use super::Nats;
+use super::{Nats, publish::Confirmations};
 use crate::{Error, Result};
 
 /// Earlier servers delete messages that have used up their deliveries, or never fire schedules.
@@ -81,6 +81,7 @@ impl From<BrokerError> for Error {
 pub struct Broker {
     client: Client,
     dropped: Arc<Notify>,
+    pub(super) confirmations: Arc<Confirmations>,
 }
 
 impl Broker {
@@ -114,7 +115,8 @@ impl Broker {
             }
         })?;
         check_server(&client)?;
-        Ok(Self { client, dropped })
+        let confirmations = Arc::new(Confirmations::start(&client, Arc::clone(&dropped)).await?);
+        Ok(Self { client, dropped, confirmations })
     }
 
     /// The underlying connection.

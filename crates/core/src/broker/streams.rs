@@ -1,8 +1,8 @@
-//! Publishing to streams, and reading them without a consumer.
+//! Reading and trimming streams, without a consumer.
 
 use std::collections::BTreeMap;
 
-use async_nats::{HeaderMap, HeaderName, HeaderValue, Message, StatusCode, header, subject::ToSubject};
+use async_nats::{HeaderMap, HeaderName, HeaderValue, Message, StatusCode, header};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -11,22 +11,11 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Broker, BrokerError, Pause, code,
-    connection::{REQUEST_TIMEOUT, closed, decode},
+    Broker, BrokerError, code,
+    connection::{REQUEST_TIMEOUT, closed},
 };
 
 const SCAN_BYTES: usize = 4 << 20;
-const RACE_TRIES: usize = 8;
-
-/// JetStream's word that a message is stored.
-#[derive(Clone, Copy, Debug, Deserialize)]
-pub struct Confirmation {
-    /// The message's sequence.
-    pub seq: u64,
-    /// Whether one with the same `Nats-Msg-Id` was there already.
-    #[serde(default)]
-    pub duplicate: bool,
-}
 
 /// A message as a stream holds it.
 #[derive(Clone, Debug)]
@@ -83,42 +72,6 @@ pub struct Position {
 }
 
 impl Broker {
-    /// Publishes to a stream, and waits until the message is stored.
-    pub async fn publish(
-        &self,
-        subject: impl ToSubject,
-        headers: Option<HeaderMap>,
-        payload: Bytes,
-    ) -> Result<Confirmation, BrokerError> {
-        let reply = self.request(subject, headers, payload, REQUEST_TIMEOUT).await?;
-        // The usual reply is read in one pass. A refusal has no sequence, or zero.
-        match serde_json::from_slice::<Confirmation>(&reply.payload) {
-            Ok(confirmation) if confirmation.seq > 0 => Ok(confirmation),
-            _ => decode::<IgnoredAny>(&reply.payload)
-                .and(Err(BrokerError::NoAnswer("the publish was not confirmed"))),
-        }
-    }
-
-    /// Publishes what `headers` makes conditional, and waits out a cluster's "a rival is in flight".
-    pub async fn publish_racing(
-        &self,
-        subject: impl Fn() -> String,
-        headers: impl Fn() -> HeaderMap,
-        payload: Bytes,
-    ) -> Result<Confirmation, BrokerError> {
-        let mut pause = Pause::default();
-        let mut tries = 0;
-        loop {
-            tries += 1;
-            match self.publish(subject(), Some(headers()), payload.clone()).await {
-                Err(error)
-                    if tries < RACE_TRIES && error.is(&[code::ID_IN_FLIGHT, code::SUBJECT_IN_FLIGHT]) => {}
-                result => return result,
-            }
-            Box::pin(pause.wait()).await;
-        }
-    }
-
     /// Asks for a stream's configuration and state.
     pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, BrokerError> {
         self.api(&format!("STREAM.INFO.{stream}"), &Value::Null).await

@@ -1,6 +1,6 @@
 //! Moving a job: publish under a deterministic `Nats-Msg-Id`, await the confirmation, then ack.
 
-use std::time::Duration;
+use std::{fmt::Write, time::Duration};
 
 use async_nats::{HeaderMap, HeaderName, header};
 use bytes::Bytes;
@@ -14,6 +14,7 @@ use crate::{
 };
 
 const CONTENT_TYPE_NAME: HeaderName = HeaderName::from_static(CONTENT_TYPE);
+const USUAL_ID_BYTES: usize = 56;
 /// A job that finds its queue full waits this long, and longer the older it is.
 const SHORTEST_DETOUR: Duration = Duration::from_secs(1);
 const LONGEST_DETOUR: Duration = Duration::from_secs(15);
@@ -107,7 +108,10 @@ fn headers(job: &Job, destination: &str) -> HeaderMap {
 
 /// A twin that will lose its claim can reach the same step as the copy that won, and must not displace it.
 fn copy_name(job: &Job) -> String {
-    format!("{}.{}-{}{}", job.uuid(), job.replay, job.step, if job.unclaimed { "u" } else { "" })
+    let mut name = String::with_capacity(USUAL_ID_BYTES);
+    let _ =
+        write!(name, "{}.{}-{}{}", job.uuid(), job.replay, job.step, if job.unclaimed { "u" } else { "" });
+    name
 }
 
 fn encode(job: &Job) -> Bytes {

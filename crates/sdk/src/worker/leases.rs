@@ -1,7 +1,7 @@
 //! The messages in hand, and keeping them ours.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -29,10 +29,11 @@ pub(super) struct Leases {
     first_taken: Notify,
 }
 
+/// In trees, since keys come nearly in order: a hash table would miss the cache on each.
 #[derive(Default)]
 struct State {
-    held: HashMap<Key, Held>,
-    settled: HashSet<Key>,
+    held: BTreeMap<Key, Held>,
+    settled: BTreeSet<Key>,
     settled_in_order: VecDeque<Key>,
 }
 

@@ -38,15 +38,8 @@ impl Store {
     /// Applies `events` in their order, all or none. `grace` is how long a removed job leaves a marker.
     pub async fn ingest(&self, events: &[Raw], grace: Duration) -> Result<Committed> {
         let mut committed = Committed { began_at: time::now(), ..Committed::default() };
-        let mut checked = Vec::with_capacity(events.len());
-        for raw in events {
-            match raw.check() {
-                Ok(event) => checked.push(Some(event)),
-                Err(reason) => committed.rejects.push(raw.reject(reason)),
-            }
-        }
-        // Events are large, so it is their places that are sorted.
-        let mut order = Vec::from_iter(checked.iter().flatten().map(|event| event.id.as_u128()).zip(0..));
+        // Each event is decoded only in its turn: thousands at once would not fit the CPU's cache.
+        let mut order = Vec::from_iter(events.iter().map(|raw| raw.job_id().as_u128()).zip(0..));
         order.sort_unstable();
         let by_job: Vec<&[(u128, usize)]> = order.chunk_by(|a, b| a.0 == b.0).collect();
 
@@ -56,8 +49,11 @@ impl Store {
             let mut stored = rows::load(&mut session, &ids).await?.into_iter().peekable();
             for (id, places) in ids.into_iter().zip(jobs) {
                 let mut fold = Fold::new(id, stored.next_if(|row| row.id == id), &mut changes);
-                for event in places.iter().filter_map(|(_, place)| checked[*place].take()) {
-                    fold.apply(event, grace, &mut changes, &mut committed);
+                for raw in places.iter().map(|(_, place)| &events[*place]) {
+                    match raw.check() {
+                        Ok(event) => fold.apply(event, grace, &mut changes, &mut committed),
+                        Err(reason) => committed.rejects.push(raw.reject(reason)),
+                    }
                 }
                 fold.finish(&mut changes, &mut committed);
             }
@@ -99,7 +95,7 @@ impl Fold {
     }
 
     fn apply(&mut self, checked: Checked, grace: Duration, changes: &mut Changes, committed: &mut Committed) {
-        let (Checked { mut event, raw, .. }, record) = (checked, &mut self.row.record);
+        let (Checked { mut event, raw }, record) = (checked, &mut self.row.record);
         let Some(job) = &event.job else { return };
         if event.state() == State::Dead && self.letter.is_none() {
             // Even for a repeat: its first delivery may have written a letter that is now out of date.

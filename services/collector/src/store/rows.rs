@@ -15,7 +15,7 @@ use super::{
 };
 
 /// Rows in one statement, and so records in memory at once.
-pub const CHUNK: usize = 128;
+pub const CHUNK: usize = 256;
 
 /// The rule that removes a row. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,8 +15,8 @@ use crate::api::{
     memory::{Memory, Share},
 };
 
-/// Enough to keep the broker busy while confirmations are on their way.
-const MAX_JOBS: usize = 2048;
+/// Enough to keep the broker busy while confirmations are on their way. More would not fit the CPU's cache.
+const MAX_JOBS: usize = 1024;
 const MAX_BYTES: u64 = 16 << 20;
 /// About what a submit in flight takes besides its line.
 const BYTES_PER_JOB: u64 = 4 << 10;
