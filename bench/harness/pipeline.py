@@ -11,14 +11,16 @@ from . import servers, tools
 from .processes import Lab, Process, free_port
 
 SERVICES = ("dispatcher", "worker", "collector")
-# What River's own benchmark uses. Every system gets the same.
-CONCURRENCY = 2000
+# As docs/performance.md advises for short jobs.
+CONCURRENCY = 250
+# What River's own benchmark uses. BullMQ is also faster with this than with ours.
+PEER_CONCURRENCY = 2000
 RESIDENT_PROCESSES = 2
 
 
 @dataclass(frozen=True)
 class Setup:
-    """How a system is run. The peers heed only `concurrency` and `sync_always`."""
+    """How a system is run. The peers heed only `sync_always`."""
 
     concurrency: int = CONCURRENCY
     sync_always: bool = False

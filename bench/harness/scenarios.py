@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from . import targets
-from .pipeline import CONCURRENCY, RESIDENT_PROCESSES, Setup
+from .pipeline import CONCURRENCY, PEER_CONCURRENCY, RESIDENT_PROCESSES, Setup
 from .trials import COPIES, IDLE_SECONDS, SYSTEMS, Trial
 
 GROUND_RULES = f"""\
@@ -12,8 +12,9 @@ Unless a scenario says otherwise:
 - Each job has a 100-byte payload and returns it. Results are kept, and their count is verified.
   The bare broker passes them through a second stream in batches, and stores none.
 - Every trial starts on empty servers, which share the cores with the load generator ("client").
-- Every system runs {CONCURRENCY:,} jobs at once, and none syncs each commit: NATS has its default interval,
-  SQLite store.sync = "normal", Redis appendfsync everysec, Postgres synchronous_commit = off.
+- jetjobs runs {CONCURRENCY:,} jobs at once and the others {PEER_CONCURRENCY:,}.
+- No system syncs each commit: NATS has its default interval, SQLite store.sync = "normal",
+  Redis appendfsync everysec, Postgres synchronous_commit = off.
 - jetjobs is three processes, driven over HTTP. A peer's producer and worker are one process, the client,
   which learns of each stored result from its own worker."""
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import history, servers, tools
-from .pipeline import SERVICES, Pipeline, Setup
+from .pipeline import PEER_CONCURRENCY, SERVICES, Pipeline, Setup
 from .processes import BenchError, Command, Lab, new_lab, output_of
 from .span_sink import span_sink
 
@@ -51,7 +51,7 @@ class Trial:
             lab = stack.enter_context(new_lab())
             if self.system != "jetjobs":
                 url = PEER_SERVERS[self.system](lab, sync_always=self.setup.sync_always)
-                peer = [self.system, self.measure, "--concurrency", str(self.setup.concurrency)]
+                peer = [self.system, self.measure, "--concurrency", str(PEER_CONCURRENCY)]
                 return observe(lab, [tools.built("peers"), *peer, *self.load(url, jobs)], jobs)
             pipeline = Pipeline(lab, self.setup, sink.url if sink else None)
             if self.measure == "idle":

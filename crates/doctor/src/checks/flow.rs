@@ -34,8 +34,8 @@ pub(super) fn blocked(activity: &Activity) -> Option<Finding> {
         if in_order { Severity::Note } else { Severity::Problem },
         Code::DeliveryBlocked,
         format!(
-            "{} messages await an ack, and max_ack_pending is {cap}. Nothing new was delivered in {}, while {} \
-             wait. A message nakked with a delay keeps its slot.",
+            "max_ack_pending is {cap}, with {} unacked. Nothing new was delivered in {}, with {} waiting. \
+             A message nakked with a delay keeps its slot.",
             consumer.num_ack_pending,
             spell(activity.span),
             consumer.num_pending
@@ -64,7 +64,11 @@ pub(super) fn nobody_consuming(activity: &Activity) -> Option<Finding> {
         }
         None => ("nobody pulled".to_owned(), "Start the service that pulls from this consumer".to_owned()),
     };
-    fix.push_str(", or delete the consumer if it is no longer needed.");
+    match consumer.name.strip_prefix("queue-").filter(|_| consumer.stream_name.ends_with("job-inbox")) {
+        // The pipeline would only make its consumer again.
+        Some(queue) => fix = format!("Start a jetjobs worker whose worker.queues has {queue}."),
+        None => fix.push_str(", or delete the consumer if it is no longer needed."),
+    }
     let wait = if consumer.num_pending == 1 { "message waits" } else { "messages wait" };
     let mut message = format!("{} {wait}, and {absence} in {}.", consumer.num_pending, spell(activity.span));
     let mut severity = Severity::Problem;

@@ -95,6 +95,13 @@ pub async fn stalls_are_found_and_fixed(binary: Binary) {
         let _subscriber = lab.client.subscribe("deliveries").await.unwrap();
         lab.is_clear("PUSH", Code::NobodyConsuming).await;
     };
+    let unstaffed = async {
+        lab.queue("job-inbox", json!({"filter_subject": "job-inbox.default"})).await;
+        lab.consumer("job-inbox", "queue-mail", json!({"filter_subject": "job-inbox.mail"})).await;
+        lab.publish("job-inbox.mail", "job").await;
+        let fix = lab.finds("job-inbox", Code::NobodyConsuming).await.fix;
+        assert_eq!(fix, "Start a jetjobs worker whose worker.queues has mail.");
+    };
     let uncovered = async {
         lab.queue("TYPO", json!({"filter_subject": "TYPO.mail"})).await;
         lab.publish("TYPO.mial", "job").await;
@@ -102,7 +109,7 @@ pub async fn stalls_are_found_and_fixed(binary: Binary) {
         lab.consumer("TYPO", "d", json!({"filter_subject": "TYPO.mial"})).await;
         lab.is_clear("TYPO", Code::UncoveredSubjects).await;
     };
-    tokio::join!(blocked, unpulled, abandoned, unsubscribed, uncovered);
+    tokio::join!(blocked, unpulled, abandoned, unsubscribed, unstaffed, uncovered);
 }
 
 /// Answers every delivery with `ack` after `delay`, until it is dropped.
