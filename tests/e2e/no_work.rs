@@ -140,5 +140,8 @@ async fn a_frozen_connection_is_noticed_within_fifteen_seconds() {
     // Only new connections work: the broker never learns what became of the old ones.
     services.iter().for_each(|service| rig.link(*service, Link::Silent));
     work_resumes(&rig, &api, services).await;
+    for _ in 0..20 {
+        assert!(api.get("/v1/stats").await.is_success(), "a query went to the old connection");
+    }
     rig.verify().await;
 }

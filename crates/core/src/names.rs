@@ -129,9 +129,14 @@ impl Names {
         format!("{}.dlq.{queue}.{id}", self.root)
     }
 
-    /// Where the collector takes queries.
-    pub fn query(&self) -> String {
-        format!("{}.query", self.root)
+    /// Where every collector answers with its name.
+    pub fn collectors(&self) -> String {
+        format!("{}.collectors", self.root)
+    }
+
+    /// Where the collector of that name takes queries.
+    pub fn query(&self, collector: &str) -> String {
+        format!("{}.query.{collector}", self.root)
     }
 
     /// Where the collector announces the ids of jobs that have ended.

@@ -3,16 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use async_nats::Subscriber;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use jetjobs_core::{
-    Error, Result, names,
+    Error, Result,
     wire::{self, ErrorGroups, List, Message, Page, Query, Refusal, Stats, answer::Answer, query::Ask},
 };
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use uuid::Uuid;
 
@@ -26,6 +27,8 @@ const MAX_OPEN: usize = 4096;
 /// Searches may take long, so they never get all the connections.
 const MAX_SEARCHES: usize = READERS / 2;
 const SEARCH_WAIT: Duration = Duration::from_secs(10);
+/// A collector that cannot read the database answers roll calls this late, so that one that can is chosen.
+const HANDICAP: Duration = Duration::from_millis(250);
 const DEFAULT_PAGE: usize = 50;
 const MAX_PAGE: usize = 1000;
 const MAX_PURGE: usize = 10_000;
@@ -35,12 +38,34 @@ const PURGE_STEP: usize = 500;
 const TIDY_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Collector {
-    /// Answers queries for as long as it is polled. All collectors share them.
+    /// Answers roll calls and queries for as long as it is polled.
     pub async fn answer_queries(self: Arc<Self>) -> anyhow::Result<()> {
+        let (client, names) = (self.pipeline.broker().client(), self.pipeline.names());
+        let name = Uuid::now_v7().simple().to_string();
+        // In this order, so that whoever hears the name can use it.
+        let queries = client.subscribe(names.query(&name)).await.context("cannot subscribe to queries")?;
+        let calls = client.subscribe(names.collectors()).await.context("cannot subscribe to roll calls")?;
+        tokio::select! {
+            () = self.answer_roll_calls(calls, name.into()) => {}
+            () = self.answer_each(queries) => {}
+        }
+        anyhow::bail!("the subscription to queries has ended")
+    }
+
+    async fn answer_roll_calls(&self, calls: Subscriber, name: Bytes) {
+        let mut calls = calls.ready_chunks(MAX_OPEN);
+        while let Some(calls) = calls.next().await {
+            if !self.reads.is_sound() {
+                sleep(HANDICAP).await;
+            }
+            for reply in calls.into_iter().filter_map(|call| call.reply) {
+                self.pipeline.broker().announce(reply, name.clone()).await;
+            }
+        }
+    }
+
+    async fn answer_each(self: &Arc<Self>, mut requests: Subscriber) {
         let broker = self.pipeline.broker();
-        let subscribe =
-            broker.client().queue_subscribe(self.pipeline.names().query(), names::COLLECTOR.into());
-        let mut requests = subscribe.await.context("cannot subscribe to queries")?;
         let searches = Arc::new(Semaphore::new(MAX_SEARCHES));
         let mut open = JoinSet::new();
         while let Some(request) = requests.next().await {
@@ -50,13 +75,12 @@ impl Collector {
                 broker.announce(reply, encode(Err(busy()))).await;
                 continue;
             }
-            let (collector, searches) = (Arc::clone(&self), Arc::clone(&searches));
+            let (collector, searches) = (Arc::clone(self), Arc::clone(&searches));
             open.spawn(async move {
                 let answer = collector.answer(request.payload, &searches).await;
                 collector.pipeline.broker().announce(reply, encode(answer)).await;
             });
         }
-        anyhow::bail!("the subscription to queries has ended")
     }
 
     async fn answer(&self, query: Bytes, searches: &Semaphore) -> Result<Answer> {

@@ -57,7 +57,7 @@ async fn each_role_is_refused_what_it_does_not_need() {
         ("$JS.API.CONSUMER.CREATE.job-inbox.queue-default", &but_dispatcher),
         ("$KV.job-settings.queue.default", &but_dispatcher),
         ("$KV.job-cancels.id", &but_dispatcher),
-        ("jobs.query", &but_dispatcher),
+        ("jobs.query.any", &but_dispatcher),
         ("jobs.reply.dispatcher.1", &but_dispatcher),
         ("$JS.API.CONSUMER.MSG.NEXT.job-results.collector", &but_collector),
         ("jobs.dlq.default.id", &but_collector),
@@ -76,7 +76,8 @@ async fn each_role_is_refused_what_it_does_not_need() {
         ("jobs.reply.dispatcher.>", &but_dispatcher),
         ("jobs.reply.collector.>", &but_collector),
         ("jobs.reply.worker.>", &["dispatcher", "collector", "submitter"]),
-        ("jobs.query", &but_collector),
+        ("jobs.collectors", &but_collector),
+        ("jobs.query.any", &but_collector),
     ];
 
     let (_folder, mut rig) = guarded(Rig::builder(), PERMISSIONS).await;

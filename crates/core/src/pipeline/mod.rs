@@ -55,6 +55,7 @@ struct Shared {
     admission: admission::Admission,
     events: events::Events,
     waiters: ended::Waiters,
+    collector: query::Chosen,
     tracer: Tracer,
 }
 
@@ -84,6 +85,7 @@ impl Pipeline {
             admission: admission::Admission::default(),
             events: events::Events::start(broker.clone(), names.events()),
             waiters: ended::Waiters::default(),
+            collector: query::Chosen::default(),
             tracer: Tracer::global(),
             topology,
             broker,

@@ -1,7 +1,13 @@
-//! Asking the collector.
+//! Asking a collector: the one that answers a roll call first.
+//!
+//! A queue group would not do. The server keeps a member whose connection has gone silent for
+//! minutes, and goes on sending it a share of the queries.
 
 use std::time::Duration;
 
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Pipeline;
@@ -9,6 +15,7 @@ use crate::{
     Error, Result,
     broker::BrokerError,
     info::JobInfo,
+    names::check_name,
     wire::{
         self, ErrorGroup, Filter, List, Message, Nothing, Page, Query, Record, Stats, answer::Answer,
         query::Ask,
@@ -18,6 +25,10 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(5);
 /// For queries that may go through every dead letter.
 const LONG_PATIENCE: Duration = Duration::from_secs(30);
+const ROLL_CALL_SERVES: Duration = Duration::from_secs(1);
+
+/// The subject of the collector to ask, and when that was chosen.
+pub(super) type Chosen = Mutex<Option<(String, Instant)>>;
 
 impl Pipeline {
     /// A job. `NotFound` comes only once the collector has stored all that it had been sent.
@@ -94,8 +105,7 @@ impl Pipeline {
 
     async fn ask(&self, ask: Ask, caught_up: bool, patience: Duration) -> Result<Answer> {
         let query = Query { caught_up, ask: Some(ask) }.encode_to_vec();
-        let reply = self.broker().request(self.names().query(), None, query.into(), patience).await;
-        let reply = reply.map_err(|error| match error {
+        let reply = self.send_query(query.into(), patience).await.map_err(|error| match error {
             BrokerError::NoResponders => {
                 Error::Unavailable("no collector is running, so jobs cannot be looked up".into())
             }
@@ -104,15 +114,30 @@ impl Pipeline {
             }
             error => error.into(),
         })?;
-        match wire::Answer::decode(reply.payload)
-            .ok()
-            .and_then(|answer| answer.answer)
-            .ok_or_else(mismatch)?
-        {
+        match wire::Answer::decode(reply).ok().and_then(|answer| answer.answer).ok_or_else(mismatch)? {
             Answer::TryAgain(reason) => Err(Error::Unavailable(reason)),
             Answer::Refusal(refusal) => Err(Error::invalid(refusal.field, refusal.reason)),
             answer => Ok(answer),
         }
+    }
+
+    async fn send_query(&self, query: Bytes, patience: Duration) -> Result<Bytes, BrokerError> {
+        let send = async |subject: String, body, patience| {
+            self.broker().request(subject, None, body, patience).await.map(|reply| reply.payload)
+        };
+        let chosen = self.0.collector.lock().clone();
+        if let Some((subject, _)) = chosen.filter(|(_, at)| at.elapsed() < ROLL_CALL_SERVES) {
+            match send(subject, query.clone(), patience).await {
+                // It has just stopped, and so cannot have had the query.
+                Err(BrokerError::NoResponders) => {}
+                reply => return reply,
+            }
+        }
+        let name = send(self.names().collectors(), Bytes::new(), PATIENCE).await?;
+        let name = str::from_utf8(&name).ok().filter(|name| check_name("collector", name).is_ok());
+        let subject = self.names().query(name.ok_or(BrokerError::NoResponders)?);
+        *self.0.collector.lock() = Some((subject.clone(), Instant::now()));
+        send(subject, query, patience).await
     }
 }
 
