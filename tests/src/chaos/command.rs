@@ -38,12 +38,23 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
     let Arguments { seeds, jobs, faults, nodes, store, lease } = Arguments::parse();
-    let titles =
-        ["Seed", "Nodes", "Jobs", "Faults", "Lost", "Stuck", "Wrong", "Extra runs", "Unexplained", "Seconds"];
+    let titles = [
+        "Seed",
+        "Nodes",
+        "Jobs",
+        "Faults",
+        "Lost",
+        "Stuck",
+        "Wrong",
+        "Extra runs",
+        "Unrecorded",
+        "Unexplained",
+        "Seconds",
+    ];
     print_row(titles.map(str::to_owned));
     print_row(titles.map(|_| "----------:".to_owned()));
 
-    let (mut totals, mut is_clean) = ([0; 8], true);
+    let (mut totals, mut is_clean) = ([0; 9], true);
     for (nodes, seed) in nodes.iter().flat_map(|nodes| seeds.iter().map(|seed| (*nodes, *seed))) {
         let began = Instant::now();
         let report = super::run(Plan { seed, jobs, faults, nodes, store, lease: lease.0 }).await;
@@ -54,6 +65,7 @@ pub async fn main() -> ExitCode {
             report.count(Violation::Stuck),
             report.count(Violation::Wrong),
             report.extra_runs,
+            report.unrecorded_runs,
             report.count(Violation::Unexplained),
             began.elapsed().as_secs() as usize,
         ];

@@ -27,6 +27,8 @@ pub struct Report {
     pub faults: usize,
     /// How many runs no failure, snooze or replay called for, whether a fault explains them or not.
     pub extra_runs: usize,
+    /// Those of them that attempts do not show, since the broker and the worker were both killed.
+    pub unrecorded_runs: usize,
     /// The broken promises.
     pub violations: Vec<(Violation, String)>,
 }

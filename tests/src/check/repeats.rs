@@ -2,7 +2,7 @@
 //!
 //! A new attempt needs a failure of the one before, or a replay. A further run of the same attempt
 //! needs a snooze, or else it is extra. Each extra run needs a run of its own that a fault spoilt,
-//! and the job's attempts must show them all.
+//! and the job's attempts must show them all, unless everything that knew of a run was killed.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -49,10 +49,16 @@ pub(super) fn check(history: &History, job: &StoredJob, runs: &[Run], report: &m
         let is_twin = |pair: &[&Run]| hop_may_have_repeated(history, job, runs, pair[0], pair[1]);
         let causes = spoilt + usize::from(same.windows(2).any(is_twin));
         let hidden = same.len().saturating_sub(job.shown(number, |_| true)).min(extra);
+        let unrecorded =
+            same.iter().filter(|run| left_no_witness(history, run, last_start)).count().min(hidden);
+        report.unrecorded_runs += unrecorded;
         if extra > causes {
             unexplained(extra - causes, format!("repeated attempt {number}, and no fault explains it"));
         } else {
-            unexplained(hidden, format!("repeated attempt {number}, and its attempts do not show it"));
+            unexplained(
+                hidden - unrecorded,
+                format!("repeated attempt {number}, and its attempts do not show it"),
+            );
         }
     }
 }
@@ -104,6 +110,18 @@ fn is_spoilt(history: &History, job: &StoredJob, run: &Run, repeated_at: i64) ->
         }
     }
     false
+}
+
+/// A broker that is killed forgets its latest deliveries. Then only the worker knows of `run`, and
+/// cannot say so if it is killed too before it has reached the broker again.
+fn left_no_witness(history: &History, run: &Run, repeated_at: i64) -> bool {
+    let kills =
+        || history.faults.iter().filter(|fault| fault.harm == Harm::Kill && fault.from <= repeated_at);
+    let at_the_start = |kill: &&Fault| kill.from.abs_diff(run.started_at) <= STARTING.as_micros() as u64;
+    kills().filter(|kill| matches!(kill.target, Target::Node(_))).filter(at_the_start).any(|broker| {
+        let unheard = run.started_at..=time::after(broker.until, LEAST_SETTLING);
+        kills().any(|kill| kill.target == Target::Worker(run.worker) && unheard.contains(&kill.from))
+    })
 }
 
 /// A hop that is repeated makes a twin only if the broker has forgotten the first copy's id. That

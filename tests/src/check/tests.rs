@@ -185,3 +185,24 @@ fn an_end_that_was_not_earned_is_found() {
         assert_eq!(found(&history), [Violation::Wrong], "{history:?}");
     }
 }
+
+#[test]
+fn attempts_may_miss_a_run_only_if_its_broker_and_its_worker_were_both_killed() {
+    let missing = |faults: &[_]| {
+        let mut history = doubled(faults);
+        history.jobs[0].attempts.remove(0);
+        (found(&history), check(&history).unrecorded_runs)
+    };
+    let broker = |second| (Target::Node(0), Harm::Kill, second, 13);
+    let worker = |id, second| (Target::Worker(id), Harm::Kill, second, second);
+    assert_eq!(missing(&[broker(10), worker(FIRST, 12)]), (vec![], 1));
+    for faults in [
+        &[broker(10)][..],
+        &[worker(FIRST, 12)],
+        &[broker(11), worker(FIRST, 12)],
+        &[broker(10), worker(FIRST, 16)],
+        &[broker(10), worker(OTHER, 12)],
+    ] {
+        assert_eq!(missing(faults), (vec![Violation::Unexplained], 0), "{faults:?}");
+    }
+}
