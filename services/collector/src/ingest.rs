@@ -23,6 +23,10 @@ const LEASE: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
 /// One pull is one transaction, so this also bounds the memory that ingest takes.
 const PULL: Pull = Pull { messages: 1024, bytes: 2 << 20, wait: Duration::from_secs(1) };
+/// A commit costs as much as this many events. After a larger one, a collector that is not behind rests
+/// for as long as it took, so that the next is larger still.
+const BUSY_EVENTS: usize = 64;
+const LONGEST_REST: Duration = Duration::from_millis(25);
 /// After failing for this long, the batches are left to a collector that may reach the database.
 const HOLD: Duration = Duration::from_secs(15);
 /// Acks wait no longer for dead letters, which are then written in the background.
@@ -49,10 +53,14 @@ impl Collector {
                 self.consumer.note(puller.pull(PULL, |delivery| deliveries.push(delivery)).await);
             }
             if !deliveries.is_empty() {
+                let (began, (events, rejects)) = (Instant::now(), batch::split(&deliveries));
                 tokio::select! {
-                    () = self.settle(&deliveries) => {}
+                    () = self.settle(&deliveries, &events, rejects) => {}
                     () = async { shutdown.cancelled().await; sleep(SHUTDOWN_PATIENCE).await } => {}
                     never = self.keep_leases(&deliveries) => match never {},
+                }
+                if events.len() >= BUSY_EVENTS && deliveries.last().is_some_and(|last| last.pending == 0) {
+                    sleep(began.elapsed().min(LONGEST_REST)).await;
                 }
             }
             if self.can_pull() { pause.reset() } else { pause.wait().await }
@@ -85,9 +93,8 @@ impl Collector {
         }
     }
 
-    async fn settle(&self, deliveries: &[Delivery]) {
-        let (events, mut rejects) = batch::split(deliveries);
-        let mut parts = vec![&events[..]];
+    async fn settle(&self, deliveries: &[Delivery], events: &[Raw], mut rejects: Vec<Reject>) {
+        let mut parts = vec![events];
         while let Some(part) = parts.pop() {
             match self.commit(part).await {
                 Ok(committed) => rejects.extend(self.follow_up(committed).await),
