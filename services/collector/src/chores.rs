@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jetjobs_core::{
-    Result, time, trace,
+    Error, Result, time, trace,
     wire::{Record, State},
 };
 use tokio::time::{Instant, sleep};
@@ -27,9 +27,12 @@ impl Collector {
         let condition = Condition::sound("updating dead letters, keys and objects");
         loop {
             let (began, mut rest) = (Instant::now(), LEFT_OVER_AFTER);
-            if condition.note(self.do_left_over_chores().await).is_none() {
-                // Many chores that all fail must not keep the broker busy.
+            let outcome = self.do_left_over_chores().await;
+            if matches!(outcome, Err(Error::Full(_))) {
+                // Many chores that are all refused must not keep the broker busy.
                 rest = (began.elapsed() * 4).clamp(rest, LONGEST_REST);
+            }
+            if condition.note(outcome).is_none() {
                 // Someone may have deleted a stream.
                 let _ = self.pipeline.reconcile().await;
             }
