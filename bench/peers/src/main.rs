@@ -38,5 +38,6 @@ async fn main() -> anyhow::Result<()> {
         Name::River => measure.run::<river::River>(&url, &load).await,
     };
     println!("{}", figures?);
-    Ok(())
+    // Shutting the runtime down would close connections under the last acks, and their task would fail the run.
+    std::process::exit(0)
 }
