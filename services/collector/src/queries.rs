@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use crate::{
     Collector,
-    store::{Cursor, READERS, Selection},
+    store::{Cursor, READERS, Removed, Selection},
 };
 
 /// Most of these only wait, for the collector to catch up or for a connection.
@@ -91,7 +91,7 @@ impl Collector {
             self.backlog.catch_up().await?;
         }
         let is_search = match &ask {
-            Ask::Get(_) | Ask::Stats(_) => false,
+            Ask::Get(_) | Ask::Stats(_) | Ask::PurgeSeen(_) => false,
             Ask::List(list) => list.filter.as_ref().is_some_and(Selection::is_search),
             Ask::Count(filter) => Selection::is_search(filter),
             Ask::ErrorGroups(_) | Ask::Purge(_) => true,
@@ -113,6 +113,7 @@ impl Collector {
                 Answer::ErrorGroups(ErrorGroups { groups })
             }
             Ask::Purge(list) => Answer::Count(Box::pin(self.purge(list)).await?),
+            Ask::PurgeSeen(seen) => Answer::Count(Box::pin(self.purge_seen(&seen.jobs)).await?),
         })
     }
 
@@ -135,17 +136,28 @@ impl Collector {
         let ids = self.store.matching(&selection, MAX_PURGE.min(list.limit as usize)).await?;
         let (mut purged, deadline) = (0, Instant::now() + TIDY_PATIENCE);
         for ids in ids.chunks(PURGE_STEP) {
-            let removed = self.store.purge(ids, &selection).await?;
-            purged += removed.jobs;
-            self.metrics.removed("purged", removed.jobs);
-            if Instant::now() < deadline {
-                let _ = timeout_at(deadline, self.do_chores(&removed.chores)).await;
-            }
-        }
-        if purged > 0 {
-            tracing::info!("purged {purged} dead jobs");
+            purged += self.tidy_up(self.store.purge(ids, &selection).await?, deadline).await;
         }
         Ok(purged)
+    }
+
+    async fn purge_seen(&self, seen: &[wire::SeenJob]) -> Result<u64> {
+        if seen.len() > PURGE_STEP {
+            return Err(Error::invalid("jobs", format!("must be at most {PURGE_STEP}")));
+        }
+        // A job that the store only believes to be dead may be running again already.
+        self.backlog.catch_up().await?;
+        Ok(self.tidy_up(self.store.purge_seen(seen).await?, Instant::now() + TIDY_PATIENCE).await)
+    }
+
+    /// Removes what purged jobs have left at the broker, and says how many they were.
+    async fn tidy_up(&self, purged: Removed, deadline: Instant) -> u64 {
+        tracing::info!("purged {} dead jobs", purged.jobs);
+        self.metrics.removed("purged", purged.jobs);
+        if Instant::now() < deadline {
+            let _ = timeout_at(deadline, self.do_chores(&purged.chores)).await;
+        }
+        purged.jobs
     }
 }
 

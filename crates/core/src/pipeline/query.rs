@@ -85,6 +85,11 @@ impl Pipeline {
         self.ask_for_count(Ask::Purge(List { filter: Some(filter), limit, cursor: String::new() })).await
     }
 
+    /// Removes those of `jobs` that are still dead, as they were seen. Says how many that was.
+    pub async fn purge_seen(&self, jobs: Vec<wire::SeenJob>) -> Result<u64> {
+        self.ask_for_count(Ask::PurgeSeen(wire::SeenJobs { jobs })).await
+    }
+
     /// A job as users see it, with a large payload or result fetched if it is JSON.
     pub async fn describe(&self, mut record: Record) -> Result<JobInfo> {
         let payload = record.job.as_mut().and_then(|job| job.payload.as_mut());

@@ -48,7 +48,8 @@ impl Backoff {
         Err(Error::invalid("backoff", reason))
     }
 
-    pub(crate) fn from_wire(backoff: wire::Backoff) -> Self {
+    #[doc(hidden)]
+    pub fn from_wire(backoff: wire::Backoff) -> Self {
         Self(backoff)
     }
 

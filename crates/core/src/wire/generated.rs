@@ -324,17 +324,17 @@ impl DeadReason {
         }
     }
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Query {
     /// Answer only once every event that was in job-results at the time of asking is committed.
     #[prost(bool, tag = "1")]
     pub caught_up: bool,
-    #[prost(oneof = "query::Ask", tags = "2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "query::Ask", tags = "2, 3, 4, 5, 6, 7, 8")]
     pub ask: ::core::option::Option<query::Ask>,
 }
 /// Nested message and enum types in `Query`.
 pub mod query {
-    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
     pub enum Ask {
         /// A job's id. Answered by a `Page` of one record or none.
         #[prost(bytes, tag = "2")]
@@ -354,6 +354,9 @@ pub mod query {
         /// Removes up to `limit` of the dead jobs that match, and all that belongs to them. Answered by a count.
         #[prost(message, tag = "7")]
         Purge(super::List),
+        /// Removes those of these jobs that are dead and have not been replayed since. Answered by a count.
+        #[prost(message, tag = "8")]
+        PurgeSeen(super::SeenJobs),
     }
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -387,6 +390,19 @@ pub struct List {
     pub limit: u32,
     #[prost(string, tag = "3")]
     pub cursor: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SeenJobs {
+    #[prost(message, repeated, tag = "1")]
+    pub jobs: ::prost::alloc::vec::Vec<SeenJob>,
+}
+/// A job, and how often it had been replayed when the asker saw it.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SeenJob {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub id: ::prost::bytes::Bytes,
+    #[prost(uint32, tag = "2")]
+    pub replay: u32,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Answer {

@@ -31,6 +31,7 @@ pub use connect::READERS;
 pub use error::{Error, Result};
 pub use ingest::Committed;
 pub use list::Cursor;
+pub use remove::Removed;
 pub use rows::Keep;
 pub use selection::Selection;
 

@@ -2,7 +2,7 @@
 
 use jetjobs_core::{
     time,
-    wire::{Job, Message, Record},
+    wire::{Job, Message, Record, SeenJob, State},
 };
 use uuid::Uuid;
 
@@ -28,6 +28,22 @@ impl Store {
             matching.extend(session.ids(select).await?);
         }
         remove(session, &matching, i64::MIN).await
+    }
+
+    /// Removes those of `seen` that are dead, and have not been replayed since they were seen.
+    pub async fn purge_seen(&self, seen: &[SeenJob]) -> Result<Removed> {
+        let (mut session, mut unchanged) = (self.write().await?, Vec::new());
+        let ids: Vec<_> = seen.iter().filter_map(|job| Uuid::from_slice(&job.id).ok()).collect();
+        let is_seen = |job: &Job| seen.contains(&SeenJob { id: job.id.clone(), replay: job.replay });
+        for ids in ids.chunks(CHUNK) {
+            let dead = rows::load(&mut session, ids)
+                .await?
+                .into_iter()
+                .filter(|row| row.record.state() == State::Dead);
+            unchanged
+                .extend(dead.filter(|row| row.record.job.as_ref().is_some_and(is_seen)).map(|row| row.id));
+        }
+        remove(session, &unchanged, i64::MIN).await
     }
 
     /// Removes up to `limit` rows of each rule that are older than its cutoff, and says whether there

@@ -6,7 +6,7 @@ use axum::{
     Json,
     body::Body,
     extract::State,
-    http::{HeaderMap, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -15,10 +15,11 @@ use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use jetjobs_core::{
     Error, Pipeline,
     info::{self, JobInfo},
-    settings::Rate,
+    settings::{Backoff, Period, Rate},
     time,
     wire::{self, List, Page, Record},
 };
+use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
@@ -26,7 +27,7 @@ use super::{
     Api, Result,
     bulk::JSON_LINES,
     input::Params,
-    types::{ErrorGroup, ErrorGroups, Filter, Problem, Triage, Triaged},
+    types::{ErrorGroup, ErrorGroups, Filter, Problem, SeenJob, Triage, Triaged},
     uninterrupted,
 };
 
@@ -53,7 +54,7 @@ pub(super) async fn groups(State(api): State<Arc<Api>>, params: Params) -> Resul
 #[utoipa::path(
     get, path = "/v1/dlq/export", tag = "dead letters", operation_id = "exportDeadLetters",
     params(Filter),
-    responses((status = 200, description = "A job on each line, with `payload_base64` added if its payload is not JSON.", body = JobInfo, content_type = "application/x-ndjson")),
+    responses((status = 200, description = "A job on each line, with its own `max_attempts`, `timeout` and `backoff` added, and `payload_base64` unless `payload` has the exact bytes.", body = JobInfo, content_type = "application/x-ndjson")),
 )]
 pub(super) async fn export(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let filter = dead(Filter::from_params(&params.without_blanks())?)?;
@@ -74,24 +75,47 @@ pub(super) async fn export(State(api): State<Arc<Api>>, params: Params) -> Resul
     Ok(([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(lines)).into_response())
 }
 
+/// A job, and all else that it takes to submit it again.
+#[derive(Serialize)]
+struct Exported {
+    #[serde(flatten)]
+    job: JobInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_attempts: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backoff: Option<Backoff>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_base64: Option<String>,
+}
+
 async fn export_line(api: &Api, record: Record) -> Result<Bytes> {
-    let raw = record.job.as_ref().and_then(|job| job.payload.clone()).filter(|payload| !payload.is_json());
-    let (mut json, mut share) = api.describe(record).await?;
-    // A payload keeps its own line breaks. In JSON they can only stand between tokens.
-    json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
-    if let Some(raw) = raw {
-        // The encoding and the line are each a third larger than the payload.
-        share = api.memory.share(raw.size().saturating_mul(3)).await?;
-        if let Some(encoded) = api.pipeline()?.load(&raw).await?.map(|bytes| BASE64_STANDARD.encode(bytes)) {
-            // The field goes before the closing brace.
-            json.pop();
-            json.extend_from_slice(b",\"payload_base64\":\"");
-            json.extend_from_slice(encoded.as_bytes());
-            json.extend_from_slice(b"\"}");
-        }
-    }
-    json.push(b'\n');
-    Ok(share.attach(json))
+    let wire::Job { payload, max_attempts, timeout_ms, backoff, .. } = record.job.clone().unwrap_or_default();
+    let payload = payload.unwrap_or_default();
+    // The payload, its encoding, and the line that holds both.
+    let mut share = api.memory.share(payload.size().saturating_mul(3)).await?;
+    let job = api.pipeline()?.describe(record).await?;
+    // A line cannot hold a payload's own line breaks, nor the white space around it.
+    let is_exact = |json: &str| json.len() as u64 == payload.size() && !json.contains(['\n', '\r']);
+    let bytes = match &job.payload {
+        Some(json) if is_exact(json.get()) => None,
+        _ => api.pipeline()?.load(&payload).await?,
+    };
+    let exported = Exported {
+        job,
+        max_attempts: (max_attempts > 0).then_some(max_attempts),
+        timeout: (timeout_ms > 0).then(|| Period(Duration::from_millis(timeout_ms))),
+        backoff: backoff.map(Backoff::from_wire),
+        payload_base64: bytes.map(|bytes| BASE64_STANDARD.encode(bytes)),
+    };
+    let mut line = serde_json::to_vec(&exported).expect("jobs are plain data");
+    // In JSON, line breaks can only stand between tokens.
+    line.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+    line.push(b'\n');
+    // Only the line is held while the client reads.
+    let _ = share.resize(line.len() as u64);
+    Ok(share.attach(line))
 }
 
 /// Replay the dead jobs that match
@@ -101,7 +125,10 @@ async fn export_line(api: &Api, record: Record) -> Result<Bytes> {
 #[utoipa::path(
     post, path = "/v1/dlq/replay", tag = "dead letters", operation_id = "replayDeadLetters",
     request_body = Triage,
-    responses((status = 200, description = "How many matched, and how many were replayed.", body = Triaged)),
+    responses(
+        (status = 200, description = "How many matched, and how many were replayed.", body = Triaged),
+        (status = 409, description = "More jobs match than `at_most`."),
+    ),
 )]
 pub(super) async fn replay(
     State(api): State<Arc<Api>>,
@@ -109,11 +136,14 @@ pub(super) async fn replay(
     body: Body,
 ) -> Result<Json<Triaged>> {
     let request: Triage = api.read_json(&headers, body).await?;
-    let mut work = Work::plan(&api, request.filter()?.unwrap_or_default(), &request).await?;
+    if request.jobs.is_some() {
+        return Err(Problem::invalid("jobs", "is only for a purge"));
+    }
+    let (mut work, filter) = Work::plan(&api, request.filter()?.unwrap_or_default(), &request).await?;
     let mut cursor = String::new();
     while let Some(limit) = work.next_batch().await? {
         let Page { records, next } =
-            page(work.pipeline, &work.filter, limit, cursor).await.map_err(|error| work.stopped(error))?;
+            page(work.pipeline, &filter, limit, cursor).await.map_err(|error| work.stopped(error))?;
         let pipeline = work.pipeline.clone();
         let batch =
             async move { join_all(records.iter().map(|record| pipeline.replay_record(record))).await };
@@ -138,7 +168,10 @@ pub(super) async fn replay(
 #[utoipa::path(
     post, path = "/v1/dlq/purge", tag = "dead letters", operation_id = "purgeDeadLetters",
     request_body = Triage,
-    responses((status = 200, description = "How many matched, and how many were removed.", body = Triaged)),
+    responses(
+        (status = 200, description = "How many matched, and how many were removed.", body = Triaged),
+        (status = 409, description = "More jobs match than `at_most`."),
+    ),
 )]
 pub(super) async fn purge(
     State(api): State<Arc<Api>>,
@@ -146,12 +179,15 @@ pub(super) async fn purge(
     body: Body,
 ) -> Result<Json<Triaged>> {
     let request: Triage = api.read_json(&headers, body).await?;
+    if let Some(jobs) = &request.jobs {
+        return purge_seen(&api, jobs, &request).await.map(Json);
+    }
     let filter = request.filter()?.or(request.dry_run.then(Filter::default)).ok_or_else(|| {
         Problem::invalid("filter", r#"is missing; to purge every dead letter, send {"filter": {}}"#)
     })?;
-    let mut work = Work::plan(&api, filter, &request).await?;
+    let (mut work, filter) = Work::plan(&api, filter, &request).await?;
     while let Some(limit) = work.next_batch().await? {
-        match work.pipeline.purge(work.filter.clone(), limit).await.map_err(|error| work.stopped(error))? {
+        match work.pipeline.purge(filter.clone(), limit).await.map_err(|error| work.stopped(error))? {
             0 => break,
             purged => work.advance(purged),
         }
@@ -159,18 +195,38 @@ pub(super) async fn purge(
     Ok(Json(work.progress))
 }
 
+async fn purge_seen(api: &Api, mut jobs: &[SeenJob], request: &Triage) -> Result<Triaged> {
+    if jobs.is_empty() || request.dry_run || request.filter()?.is_some() {
+        return Err(Problem::invalid(
+            "jobs",
+            "must name at least one job, and goes with no filter or dry run",
+        ));
+    }
+    let seen = |job: &SeenJob| wire::SeenJob { id: job.id.as_bytes().to_vec().into(), replay: job.replays };
+    let mut work = Work::new(api, jobs.len() as u64, request)?;
+    while !jobs.is_empty()
+        && let Some(limit) = work.next_batch().await?
+    {
+        let (batch, rest) = jobs.split_at(jobs.len().min(limit as usize));
+        let purged = work.pipeline.purge_seen(batch.iter().map(seen).collect()).await;
+        work.advance(purged.map_err(|error| work.stopped(error))?);
+        jobs = rest;
+    }
+    Ok(work.progress)
+}
+
 /// A pass through the dead jobs that matched when it began, in batches and at a set pace.
 struct Work<'a> {
     api: &'a Api,
     pipeline: &'a Pipeline,
-    filter: wire::Filter,
     interval: Duration,
     batch_due: Instant,
     progress: Triaged,
 }
 
 impl<'a> Work<'a> {
-    async fn plan(api: &'a Api, filter: Filter, request: &Triage) -> Result<Self> {
+    /// Counts the jobs, and gives the filter that finds them.
+    async fn plan(api: &'a Api, filter: Filter, request: &Triage) -> Result<(Self, wire::Filter)> {
         let mut filter = dead(filter)?;
         // Without this bound, a job that dies again at once could be replayed for ever.
         let now = time::now();
@@ -178,11 +234,17 @@ impl<'a> Work<'a> {
         let pipeline = api.pipeline()?;
         // A job that the store only believes to be dead may be running again already.
         catch_up(pipeline).await?;
-        let matched = pipeline.count(filter.clone()).await?;
+        Ok((Self::new(api, pipeline.count(filter.clone()).await?, request)?, filter))
+    }
+
+    fn new(api: &'a Api, matched: u64, request: &Triage) -> Result<Self> {
+        if let Some(most) = request.at_most.filter(|most| matched > *most) {
+            let reason = format!("{matched} jobs match by now, not {most}, so nothing was done");
+            return Err(Problem::about(StatusCode::CONFLICT, "at_most", reason));
+        }
         Ok(Self {
             api,
-            pipeline,
-            filter,
+            pipeline: api.pipeline()?,
             interval: request.rate.map_or(Duration::ZERO, Rate::interval),
             batch_due: Instant::now(),
             progress: Triaged { matched, done: 0, dry_run: request.dry_run },

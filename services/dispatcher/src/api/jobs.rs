@@ -21,7 +21,6 @@ use uuid::Uuid;
 use super::{
     Api, Result,
     input::{JobId, Params},
-    memory::Share,
     types::{Filter, JobPage, Problem, schema},
     uninterrupted,
 };
@@ -196,19 +195,14 @@ impl<'a> Wait<'a> {
 }
 
 impl Api {
-    /// A job as JSON, with its large JSON bodies fetched, and the memory that this takes.
-    pub(super) async fn describe(&self, record: Record) -> Result<(Vec<u8>, Share)> {
+    /// A job as JSON, with its large JSON bodies fetched.
+    pub(super) async fn show(&self, record: Record) -> Result<Response> {
         let payload = record.job.as_ref().and_then(|job| job.payload.as_ref());
         let bodies = payload.into_iter().chain(&record.result).filter(|body| body.is_json());
         let size = bodies.map(wire::Body::size).fold(0, u64::saturating_add).min(self.memory.total());
         let share = self.memory.share(size).await?;
         let job = self.pipeline()?.describe(record).await?;
-        Ok((to_json(&job, size), share))
-    }
-
-    pub(super) async fn show(&self, record: Record) -> Result<Response> {
-        let (json, share) = self.describe(record).await?;
-        Ok(json_response(share.attach(json)))
+        Ok(json_response(share.attach(to_json(&job, size))))
     }
 
     /// The change has been made, and an error would invite the caller to make it again.

@@ -85,9 +85,6 @@ async fn nothing_is_purged_by_accident() {
         ("", "body"),
         ("[]", "body"),
         ("{}", "filter"),
-        (r#"{"filter": null, "queue": null}"#, "filter"),
-        (r#"{"filter": {"queue": ""}}"#, "queue"),
-        (r#"{"error": ""}"#, "error"),
         (r#"{"filter": {"knd": "fail"}}"#, "filter.knd"),
         (r#"{"filter": {}, "kind": "other"}"#, "filter"),
         (r#"{"filter": {}, "dryrun": true}"#, "dryrun"),
@@ -101,4 +98,63 @@ async fn nothing_is_purged_by_accident() {
     assert_eq!(stack.post("/v1/dlq/purge", json!({"error": "timeout"})).await.ok(200), outcome(3, 3, false));
     assert_eq!(stack.post("/v1/dlq/purge", json!({"filter": {}})).await.ok(200), outcome(5, 5, false));
     assert_eq!(stack.get("/v1/stats").await.ok(200)["counts"]["dead"], 0);
+}
+
+#[tokio::test]
+async fn an_unset_variable_never_widens_a_filter() {
+    let stack = with_dead_letters(3).await;
+    let mut bodies = vec![
+        r#"{"filter": {"kind": "other", "kind": "fail"}}"#.to_owned(),
+        r#"{"filter": {"kind": "other"}, "filter": {}}"#.to_owned(),
+    ];
+    for unset in [json!(null), json!(""), json!(" "), json!("\t\n"), json!([]), json!([null])] {
+        for field in ["queue", "kind", "error", "error_group", "since", "until", "jobs", "at_most", "ids"] {
+            let forms = [
+                json!({"filter": {field: unset}}),
+                json!({"filter": {field: unset}, "dry_run": true}),
+                json!({"filter": {}, field: unset}),
+                json!({field: unset}),
+            ];
+            bodies.extend(forms.iter().map(Value::to_string));
+        }
+        bodies.push(json!({"filter": unset}).to_string());
+        bodies.push(json!({"filter": unset, "kind": "fail"}).to_string());
+    }
+    for action in ["purge", "replay"] {
+        for body in &bodies {
+            let answer = stack.post(&format!("/v1/dlq/{action}"), body).await;
+            assert_eq!(answer.status, 400, "{action} {body}");
+        }
+    }
+    stack.post("/v1/dlq/purge", json!({"filter": {"kind": null}})).await.problem(400, Some("filter.kind"));
+    let left = stack.get("/v1/dlq/export").await.lines();
+    assert_eq!(left.iter().filter(|job| job["replays"] == 0).count(), 8);
+    assert_eq!(stack.post("/v1/dlq/replay", "{}").await.ok(200), outcome(8, 8, false));
+}
+
+#[tokio::test]
+async fn nothing_is_done_if_more_match_than_were_agreed_to() {
+    let stack = with_dead_letters(0).await;
+    for action in ["/v1/dlq/replay", "/v1/dlq/purge"] {
+        stack.post(action, json!({"filter": {}, "at_most": 4})).await.problem(409, Some("at_most"));
+    }
+    let agreed = stack.post("/v1/dlq/purge", json!({"filter": {}, "at_most": 5})).await;
+    assert_eq!(agreed.ok(200), outcome(5, 5, false));
+}
+
+#[tokio::test]
+async fn a_purge_by_name_spares_a_job_that_was_replayed_since() {
+    let stack = with_dead_letters(0).await;
+    let seen = stack.get("/v1/dlq/export").await.lines();
+    let jobs: Vec<_> = seen[..3].iter().map(|job| json!({"id": job["id"], "replays": 0})).collect();
+    stack.post(&format!("/v1/jobs/{}/replay", seen[0]["id"].as_str().unwrap()), "").await.ok(200);
+    stack.until("/v1/stats", "/totals/dead", json!(6)).await;
+
+    stack.post("/v1/dlq/replay", json!({"jobs": jobs})).await.problem(400, Some("jobs"));
+    for other in [json!({"jobs": jobs, "filter": {}}), json!({"jobs": jobs, "dry_run": true})] {
+        stack.post("/v1/dlq/purge", other).await.problem(400, Some("jobs"));
+    }
+    assert_eq!(stack.post("/v1/dlq/purge", json!({"jobs": jobs})).await.ok(200), outcome(3, 2, false));
+    let left = stack.get("/v1/dlq/export").await.lines();
+    assert!(left.iter().map(|job| &job["id"]).eq([0, 3, 4].map(|at| &seen[at]["id"])), "{left:?}");
 }

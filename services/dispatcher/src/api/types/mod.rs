@@ -13,4 +13,4 @@ pub use problem::Problem;
 pub use queues::{Queue, QueueChange, Queues};
 pub use schedules::{Overlap, Schedule, ScheduleInfo, Schedules};
 pub use status::{Counts, Diagnosis, Finding, Info, Lag, Role, Stats, Workers};
-pub use triage::{ErrorGroup, ErrorGroups, Filter, Triage, Triaged};
+pub use triage::{ErrorGroup, ErrorGroups, Filter, SeenJob, Triage, Triaged};

@@ -1,3 +1,5 @@
+use std::fmt;
+
 use jetjobs_core::{
     info::State,
     names,
@@ -6,8 +8,9 @@ use jetjobs_core::{
     wire::{self, MAX_ERROR_BYTES},
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
 
 use super::{Problem, schema};
 use crate::api::{Result, input::Params};
@@ -18,33 +21,33 @@ use crate::api::{Result, input::Params};
 #[into_params(parameter_in = Query)]
 pub struct Filter {
     /// Their queue.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Name>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Name, required = false)]
     #[param(value_type = Option<schema::Name>)]
     pub queue: Option<String>,
     /// Their kind.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Kind>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Kind, required = false)]
     #[param(value_type = Option<schema::Kind>)]
     pub kind: Option<String>,
     /// Text that their error contains, whatever its case.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::ErrorText>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::ErrorText, required = false)]
     #[param(value_type = Option<schema::ErrorText>)]
     pub error: Option<String>,
     /// The `pattern` of their error's group.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::ErrorText>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::ErrorText, required = false)]
     #[param(value_type = Option<schema::ErrorText>)]
     pub error_group: Option<String>,
     /// They ended at this time or later.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Time>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Time, required = false)]
     #[param(value_type = Option<schema::Time>)]
     pub since: Option<Timestamp>,
     /// They ended before this time.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Time>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Time, required = false)]
     #[param(value_type = Option<schema::Time>)]
     pub until: Option<Timestamp>,
 }
@@ -90,8 +93,17 @@ impl Filter {
 #[schema(examples(json!({"filter": {"kind": "resize"}, "dry_run": true})))]
 pub struct Triage {
     /// Which jobs. An empty filter matches all.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "object", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub filter: Option<Filter>,
+    /// For a purge, in place of a filter: these jobs, unless they have been replayed since they were seen.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false, min_items = 1)]
+    pub jobs: Option<Vec<SeenJob>>,
+    /// Do nothing if more than this many match, such as the count that a dry run gave.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub at_most: Option<u64>,
     /// Only count them.
     #[serde(default)]
     pub dry_run: bool,
@@ -100,41 +112,78 @@ pub struct Triage {
     #[schema(value_type = Option<schema::Rate>)]
     pub rate: Option<Rate>,
     // Spelt out, because a flattened struct would let a misspelt field pass, and so match every job.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Name>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Name, required = false)]
     queue: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Kind>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Kind, required = false)]
     kind: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::ErrorText>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::ErrorText, required = false)]
     error: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::ErrorText>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::ErrorText, required = false)]
     error_group: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Time>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Time, required = false)]
     since: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<schema::Time>)]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = schema::Time, required = false)]
     until: Option<Timestamp>,
 }
 
 impl Triage {
-    /// A request about the jobs that match `filter`.
-    pub fn new(filter: Filter, dry_run: bool, rate: Option<Rate>) -> Self {
-        Self { filter: Some(filter), dry_run, rate, ..Self::default() }
-    }
-
     /// The filter, in whichever form it was given.
     pub(in crate::api) fn filter(&self) -> Result<Option<Filter>> {
         let Self { filter, queue, kind, error, error_group, since, until, .. } = self.clone();
         let loose = Filter { queue, kind, error, error_group, since, until };
-        match (filter, Some(loose).filter(|loose| *loose != Filter::default())) {
-            (Some(_), Some(_)) => Err(Problem::invalid("filter", "cannot be given together with its fields")),
-            (filter, loose) => Ok(filter.or(loose)),
+        let filter = match (filter, Some(loose).filter(|loose| *loose != Filter::default())) {
+            (Some(_), Some(_)) => {
+                return Err(Problem::invalid("filter", "cannot be given together with its fields"));
+            }
+            (filter, loose) => filter.or(loose),
+        };
+        // Nearly every error contains a space.
+        let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
+        match filter {
+            Some(filter) if is_blank(&filter.error) => Err(Problem::invalid("error", "is blank")),
+            Some(filter) if is_blank(&filter.error_group) => Err(Problem::invalid("error_group", "is blank")),
+            filter => Ok(filter),
         }
     }
+}
+
+/// A dead job as it was seen, in an export for instance.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SeenJob {
+    /// Its id.
+    #[schema(value_type = String, format = "uuid")]
+    pub id: Uuid,
+    /// How often it had been replayed.
+    pub replays: u32,
+}
+
+/// Refuses null, which is what an unset variable becomes. It must not pass for "any".
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(json: D) -> Result<Option<T>, D::Error> {
+    let value = Option::deserialize(json)?;
+    value.map(Some).ok_or_else(|| de::Error::custom("is null; give it a value, or leave it out"))
+}
+
+/// Refuses null and arrays: serde would read `[]` as the filter that matches every job.
+fn object<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Filter>, D::Error> {
+    struct Object;
+    impl<'de> de::Visitor<'de> for Object {
+        type Value = Filter;
+
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("an object")
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Filter, A::Error> {
+            Filter::deserialize(de::value::MapAccessDeserializer::new(map))
+        }
+    }
+    json.deserialize_map(Object).map(Some)
 }
 
 /// What a replay or purge came to.

@@ -57,7 +57,8 @@ function triage({ path, verb, past, effect, danger }) {
         confirm: `${verb} ${count(matched)}`,
         danger,
         async submit({ rate }, signal) {
-          const { done } = await send("POST", path, { filter, rate: rate?.trim() || undefined }, signal);
+          const request = { filter, at_most: matched, rate: rate?.trim() || undefined };
+          const { done } = await send("POST", path, request, signal);
           return `${past} ${plural(done, "dead letter")}.`;
         },
       });
