@@ -15,6 +15,11 @@ pub fn name(text: &str) -> Result<String, String> {
     }
 }
 
+/// An unset variable in a script must not turn a filter into "everything".
+pub fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("must not be blank") } else { Ok(text.to_owned()) }
+}
+
 /// A time, or a duration that stands for so long ago.
 pub fn past(text: &str) -> Result<Timestamp, String> {
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();

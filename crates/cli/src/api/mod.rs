@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 pub use error::Error;
 use jetjobs_core::info::JobInfo;
-use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, Queues, Stats};
+use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, Filter, Queues, Stats, Triage, Triaged};
 use jetjobs_runtime::is_loopback;
 use reqwest::{
     Client, Method, RequestBuilder, Response, Url,
@@ -111,6 +111,16 @@ impl Api {
     /// A job's `payload` or `result`.
     pub async fn body(&self, id: Uuid, which: &str) -> Result<Response> {
         self.send(self.lengthy(Method::GET, &format!("/v1/jobs/{id}/{which}"))).await
+    }
+
+    /// The dead jobs that match, as JSON Lines.
+    pub async fn export(&self, filter: &Filter) -> Result<Response> {
+        self.send(self.lengthy(Method::GET, "/v1/dlq/export").query(filter)).await
+    }
+
+    /// Has dead jobs `replay` or `purge`.
+    pub async fn triage(&self, action: &str, request: &Triage) -> Result<Triaged> {
+        self.ask(self.lengthy(Method::POST, &format!("/v1/dlq/{action}")).json(request)).await
     }
 
     pub async fn submit(&self, job: String) -> Result<Accepted> {

@@ -63,13 +63,13 @@ pub struct Options {
 
 /// One thing read from a file. Lines count from 1, and name where the row starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Item {
+pub enum Item<Request = String> {
     /// A job to submit.
     Job {
         /// Where it starts.
         line: u64,
-        /// A JSON object on one line, without a line end.
-        request: String,
+        /// As it is read, a JSON object on one line.
+        request: Request,
     },
     /// A row that is not submitted.
     Bad {

@@ -1,22 +1,26 @@
 //! `jetjobs dlq`: a pipeline's dead jobs, or with `--nats` the dead letters of `guard` and `rescue`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use jetjobs_core::{info::State, settings::Rate};
-use jetjobs_dispatcher::api::types::{self, ErrorGroup, ErrorGroups, Triage, Triaged};
-use jiff::Timestamp;
+use jetjobs_core::info::State;
+use jetjobs_dispatcher::api::types::{self, ErrorGroup, ErrorGroups};
 use reqwest::Method;
 use uuid::Uuid;
 
 use super::{
     filter::Filter,
     job::{self, Paging},
+    sweep::{Sweep, letters},
 };
 use crate::{
     api::Api,
     exit::Misuse,
     heal::{self, Connection},
-    terminal::{self, age, confirm, counted, say},
+    parse::not_blank,
+    terminal::{self, age, say},
 };
 
 #[derive(clap::Subcommand)]
@@ -42,7 +46,13 @@ pub enum Command {
     /// Run dead letters again: those named, or all that match
     Replay(Replay),
     /// Remove the dead letters that match, for good
-    Purge(Sweep),
+    Purge {
+        /// First write them to this new file, as `export` does, and remove only those that it holds
+        #[arg(short, long, value_name = "FILE", value_parser = not_blank)]
+        output: Option<String>,
+        #[command(flatten)]
+        sweep: Sweep,
+    },
     /// Write the dead letters that match as JSON Lines, each a whole job
     Export {
         /// Write to this file, not to standard output
@@ -64,31 +74,16 @@ pub struct Replay {
     origin: Origin,
 }
 
-#[derive(clap::Args)]
-pub struct Sweep {
-    /// Only count them
-    #[arg(long)]
-    dry_run: bool,
-    /// Go no faster than this, such as 100/s
-    #[arg(long)]
-    rate: Option<Rate>,
-    /// Do not ask first
-    #[arg(short, long)]
-    yes: bool,
-    #[command(flatten)]
-    filter: Filter,
-}
-
 /// Dead letters that come from someone else's consumer.
 #[derive(clap::Args)]
 pub struct Origin {
     #[command(flatten)]
     connection: Connection,
     /// With --nats: only dead letters from this stream
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = not_blank)]
     stream: Option<String>,
     /// With --nats: only dead letters from this consumer
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = not_blank)]
     consumer: Option<String>,
 }
 
@@ -107,10 +102,15 @@ impl Command {
             }
             Self::Show { id, .. } => job::get(api, job_id(&id)?, false, json).await,
             Self::Replay(replay) => replay.run(api, json).await,
-            Self::Purge(sweep) => sweep.run(api, Action::PURGE, true, json).await,
+            Self::Purge { output, sweep } => sweep.purge(api, output.as_deref().map(Path::new), json).await,
             Self::Export { output, filter } => {
-                let request = api.lengthy(Method::GET, "/v1/dlq/export").query(&types::Filter::from(filter));
-                terminal::download(api.send(request).await?, output.as_deref()).await?;
+                let filter = types::Filter::from(filter);
+                terminal::download(api.export(&filter).await?, output.as_deref()).await?;
+                if filter.until.is_some() {
+                    say(
+                        "A later purge can match more than these. `dlq purge --output FILE` writes all that it removes.",
+                    );
+                }
                 Ok(ExitCode::SUCCESS)
             }
         }
@@ -143,7 +143,7 @@ impl Replay {
             return replay.run(&origin.connection).await;
         }
         if ids.is_empty() {
-            return sweep.run(api, Action::REPLAY, !is_filtered, json).await;
+            return sweep.replay(api, json).await;
         }
         let mut dead = Vec::new();
         for id in &ids {
@@ -161,47 +161,6 @@ impl Replay {
                 terminal::json(&serde_json::json!({"matched": dead.len(), "done": 0, "dry_run": true}))?
             }
             true => terminal::line(format!("Would replay {}.", letters(dead.len() as u64)))?,
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
-struct Action {
-    verb: &'static str,
-    doing: &'static str,
-    done: &'static str,
-}
-
-impl Action {
-    const REPLAY: Self = Self { verb: "replay", doing: "Replaying", done: "Replayed" };
-    const PURGE: Self = Self { verb: "purge", doing: "Purging", done: "Purged" };
-}
-
-impl Sweep {
-    async fn run(self, api: &Api, action: Action, is_grave: bool, json: bool) -> anyhow::Result<ExitCode> {
-        let Action { verb, doing, done } = action;
-        let mut filter = types::Filter::from(self.filter);
-        let triage = async |filter: &types::Filter, dry_run| {
-            let request = api.lengthy(Method::POST, &format!("/v1/dlq/{verb}"));
-            api.ask::<Triaged>(request.json(&Triage::new(filter.clone(), dry_run, self.rate))).await
-        };
-        if is_grave && !self.yes && !self.dry_run {
-            // Jobs that die while the question is open are not among those agreed to.
-            filter.until = Some(filter.until.unwrap_or(Timestamp::MAX).min(Timestamp::now()));
-            let matched = triage(&filter, true).await?.matched;
-            if matched > 0 && !confirm(&format!("Really {verb} {}?", letters(matched)), false).await? {
-                return Ok(ExitCode::FAILURE);
-            }
-        }
-        let spinner = terminal::spinner(doing, "dead letters; Ctrl-C stops".to_owned());
-        let triaged = triage(&filter, self.dry_run).await?;
-        spinner.finish_and_clear();
-        match triaged {
-            _ if json => terminal::json(&triaged)?,
-            Triaged { dry_run: true, matched, .. } => {
-                terminal::line(format!("Would {verb} {}.", letters(matched)))?
-            }
-            _ => terminal::line(format!("{done} {}.", letters(triaged.done)))?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -229,8 +188,4 @@ async fn groups(api: &Api, filter: Filter, json: bool) -> anyhow::Result<ExitCod
 fn job_id(id: &str) -> Result<Uuid, Misuse> {
     id.parse()
         .map_err(|_| Misuse(format!("{id} is not a job's id. Dead letters that have numbers need --nats")))
-}
-
-fn letters(count: u64) -> String {
-    counted(count, "dead letter")
 }

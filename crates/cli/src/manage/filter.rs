@@ -1,7 +1,7 @@
 use jetjobs_dispatcher::api::types;
 use jiff::Timestamp;
 
-use crate::parse;
+use crate::parse::{self, not_blank};
 
 /// Which jobs are meant.
 #[derive(Default, PartialEq, clap::Args)]
@@ -32,9 +32,4 @@ impl From<Filter> for types::Filter {
     fn from(Filter { queue, kind, error, group, since, until }: Filter) -> Self {
         Self { queue, kind, error, error_group: group, since, until }
     }
-}
-
-/// An unset variable in a script must not turn a filter into "everything".
-fn not_blank(text: &str) -> Result<String, &'static str> {
-    if text.is_empty() { Err("must not be empty") } else { Ok(text.to_owned()) }
 }

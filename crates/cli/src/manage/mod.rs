@@ -1,5 +1,6 @@
 //! The commands that look at and steer a running pipeline, through its dispatcher.
 
+mod archive;
 mod describe;
 pub mod dlq;
 mod filter;
@@ -7,5 +8,6 @@ pub mod job;
 pub mod queue;
 pub mod schedule;
 pub mod status;
+mod sweep;
 
 pub use describe::{outcome, took};

@@ -1,6 +1,7 @@
 //! `jetjobs submit`.
 
 mod account;
+mod export;
 mod one;
 mod options;
 mod results;
@@ -28,7 +29,7 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     one: one::Args,
-    /// Submit a file of jobs: JSON Lines, a JSON array or CSV; - is standard input
+    /// Submit a file of jobs: JSON Lines, a JSON array, CSV or an export of dead letters; - is standard input
     #[arg(short, long, conflicts_with = "one-job")]
     file: Option<PathBuf>,
     /// Wait for the jobs to end, and print their results in input order

@@ -62,6 +62,13 @@ impl Fields {
         self
     }
 
+    /// Adds those of `others` that are not set here.
+    pub fn or(mut self, others: &Self) -> Self {
+        let missing: Vec<_> = others.0.iter().filter(|(name, _)| !self.has(name)).cloned().collect();
+        self.0.extend(missing);
+        self
+    }
+
     pub fn has(&self, field: &str) -> bool {
         self.0.iter().any(|(name, _)| *name == field)
     }
@@ -90,10 +97,14 @@ impl Fields {
         job
     }
 
-    /// For a query string.
+    /// For a query string, which takes no backoff.
     pub fn pairs(&self) -> Vec<(&'static str, String)> {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        self.0.iter().map(|(name, value)| (*name, text(value))).collect()
+        self.0
+            .iter()
+            .filter(|(name, _)| *name != "backoff")
+            .map(|(name, value)| (*name, text(value)))
+            .collect()
     }
 }
 

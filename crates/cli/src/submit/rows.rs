@@ -7,7 +7,10 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
 };
 
-use super::Fields;
+use super::{
+    Fields,
+    export::{Exported, Request},
+};
 use crate::{
     exit::Misuse,
     files::{self, Item, JobFile, Progress},
@@ -19,7 +22,7 @@ const READ_AHEAD_BYTES: usize = 8 << 20;
 /// So that small rows are bounded in number too.
 const MIN_ROW_COST: usize = READ_AHEAD_BYTES / (2 * MAX_BATCH_ROWS);
 
-type Read = Result<Item, files::Error>;
+pub(super) type Read = Result<Item<Request>, files::Error>;
 
 /// A file of jobs that is being read.
 pub struct Source {
@@ -43,18 +46,19 @@ impl Source {
         thread::Builder::new().name("rows".to_owned()).spawn(move || {
             let room = Arc::new(Semaphore::new(READ_AHEAD_BYTES));
             let mut rows = 0;
-            for mut item in file {
+            for item in file {
                 if matches!(item, Ok(Item::Job { .. } | Item::Bad { .. })) {
                     rows += 1;
                     if rows <= skip {
                         continue;
                     }
                 }
-                let mut size = 0;
-                if let Ok(Item::Job { request, .. }) = &mut item {
-                    *request = fields.fill(std::mem::take(request));
-                    size = request.len();
-                }
+                let (size, item) = match item {
+                    Ok(Item::Job { line, request }) => (request.len(), Ok(prepare(line, request, &fields))),
+                    Ok(Item::Bad { line, reason }) => (0, Ok(Item::Bad { line, reason })),
+                    Ok(Item::Note { line, text }) => (0, Ok(Item::Note { line, text })),
+                    Err(error) => (0, Err(error)),
+                };
                 let cost = size.clamp(MIN_ROW_COST, READ_AHEAD_BYTES) as u32;
                 let permit = runtime.block_on(Arc::clone(&room).acquire_many_owned(cost));
                 if !permit.is_ok_and(|permit| sender.send((item, permit)).is_ok()) {
@@ -71,4 +75,12 @@ impl Source {
         self.items.recv_many(&mut batch, MAX_BATCH_ROWS).await;
         batch.into_iter().map(|(item, _room)| item).collect()
     }
+}
+
+fn prepare(line: u64, job: String, flags: &Fields) -> Item<Request> {
+    let request = match Exported::recognise(&job) {
+        Some(exported) => exported.into_request(flags),
+        None => Ok(Request::Line(flags.fill(job))),
+    };
+    request.map_or_else(|reason| Item::Bad { line, reason }, |request| Item::Job { line, request })
 }

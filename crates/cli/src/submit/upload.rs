@@ -6,16 +6,18 @@
 use std::vec;
 
 use indicatif::ProgressBar;
-use jetjobs_dispatcher::api::types::BulkAnswer;
+use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Listing, Source,
     account::{Account, Fate, Row},
+    export::Request,
+    rows::Read,
 };
 use crate::{
     api::{self, Api},
-    files::{self, Item},
+    files::Item,
     terminal::{self, counted, say},
 };
 
@@ -62,10 +64,53 @@ fn read_nothing(error: &api::Error) -> bool {
 }
 
 impl Upload<'_> {
-    async fn send(&mut self, batch: Vec<Result<Item, files::Error>>) -> anyhow::Result<()> {
+    /// Sends lines together, and each payload of bytes by itself, in the order of the file.
+    async fn send(&mut self, batch: Vec<Read>) -> anyhow::Result<()> {
+        let mut lines = Vec::new();
+        for item in batch {
+            let Ok(Item::Job { line, request: Request::Bytes { options, media_type, payload } }) = item
+            else {
+                lines.push(item);
+                continue;
+            };
+            self.send_lines(std::mem::take(&mut lines)).await?;
+            if !self.account.is_complete() {
+                return Ok(());
+            }
+            if options.has("backoff") {
+                self.remark(line, "note: a payload that is sent as bytes takes its backoff from its queue");
+            }
+            let answer = self.api.submit_raw(&options.pairs(), &media_type, payload).await;
+            self.judge_one(line, answer)?;
+            if !self.account.is_complete() {
+                return Ok(());
+            }
+        }
+        self.send_lines(lines).await
+    }
+
+    fn judge_one(&mut self, line: u64, answer: Result<Accepted, api::Error>) -> anyhow::Result<()> {
+        let error = match answer {
+            Ok(Accepted { id, duplicate, .. }) => {
+                return self.record(Row { line, fate: Fate::Stored { id, duplicate } });
+            }
+            Err(error) => error,
+        };
+        let is_about_row = matches!(&error, api::Error::Refused { status, .. } if matches!(status.as_u16(), 400 | 409 | 413 | 429));
+        if is_about_row || error.leaves_doubt() {
+            self.record(Row {
+                line,
+                fate: Fate::Failed { error: error.to_string(), in_doubt: !is_about_row },
+            })?;
+        }
+        self.account.stopped_by = (!is_about_row).then(|| error.to_string());
+        Ok(())
+    }
+
+    async fn send_lines(&mut self, batch: Vec<Read>) -> anyhow::Result<()> {
         let mut body = String::new();
         for item in &batch {
-            if let Ok(Item::Job { request, .. }) = item {
+            if let Ok(Item::Job { request: Request::Line(request), .. }) = item {
                 body.extend([request, "\n"]);
             }
         }

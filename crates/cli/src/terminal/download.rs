@@ -1,10 +1,12 @@
 use std::{
+    fs::File,
     io::{self, IsTerminal, Write},
     path::Path,
 };
 
 use anyhow::Context;
 use reqwest::Response;
+use tempfile::NamedTempFile;
 
 use super::line;
 use crate::exit::Misuse;
@@ -21,15 +23,25 @@ pub async fn download(response: Response, file: Option<&Path>) -> anyhow::Result
 /// A download that breaks off neither passes for a whole one nor replaces one.
 async fn save(response: Response, file: &Path) -> anyhow::Result<()> {
     let unwritable = || format!("cannot write to {}", file.display());
-    let create = |path: &Path| std::fs::File::create(path);
     if file.is_symlink() || file.metadata().is_ok_and(|about| !about.is_file()) {
-        return copy(response, &mut create(file).with_context(unwritable)?).await;
+        return copy(response, &mut File::create(file).with_context(unwritable)?).await;
     }
-    let folder = file.parent().unwrap_or(Path::new("."));
-    let mut partial =
-        tempfile::Builder::new().prefix(".jetjobs-").make_in(folder, create).with_context(unwritable)?;
-    copy(response, &mut partial).await?;
-    partial.persist(file).map(drop).with_context(unwritable)
+    let staged = stage(response, file).await?;
+    if let Ok(replaced) = file.metadata() {
+        staged.as_file().set_permissions(replaced.permissions()).with_context(unwritable)?;
+    }
+    staged.persist(file).map(drop).with_context(unwritable)
+}
+
+/// Writes all of an answer to disk, in a private file that can be renamed to `file`.
+pub async fn stage(response: Response, file: &Path) -> anyhow::Result<NamedTempFile> {
+    let write = async {
+        let mut staged = NamedTempFile::with_prefix_in(".jetjobs-", file.parent().unwrap_or(Path::new(".")))?;
+        copy(response, &mut staged).await?;
+        staged.as_file().sync_all()?;
+        anyhow::Ok(staged)
+    };
+    write.await.with_context(|| format!("cannot write to {}", file.display()))
 }
 
 async fn copy(mut response: Response, out: &mut impl Write) -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Context;
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
-pub use download::download;
+pub use download::{download, stage};
 use jiff::Timestamp;
 pub use progress::{above, progress, spinner};
 pub use tone::Tone;

@@ -1,6 +1,7 @@
 //! Runs the `jetjobs` binary as its users do, against real pipelines.
 #![allow(clippy::unwrap_used)]
 
+mod archive;
 mod demo;
 mod dev;
 mod manage;
