@@ -63,9 +63,9 @@ jetjobs = $dependency
 serde = { version = "1", features = ["derive"] }
 tokio = { version = "1", features = ["fs", "macros", "rt-multi-thread"] }
 END
-  awk '/^```/ { inside = /^```rust/; next } inside' ../source/README.md |
+  awk '/^```/ { inside = /^```rust/; next } inside' ../source/docs/handlers.md |
     sed "s|nats://127.0.0.1:4222|$nats|" >src/main.rs
-  grep -qF "$nats" src/main.rs || fail "the README's example names another broker"
+  grep -qF "$nats" src/main.rs || fail "the manual's Rust example names another broker"
 
   crates=$(cargo "$@" tree --edges normal --prefix none)
   if grep -E '^(axum|hyper|reqwest|sqlx|prometheus|opentelemetry[-_](otlp|prometheus|sdk))' <<<"$crates"; then
@@ -73,7 +73,7 @@ END
   fi
   cargo "$@" build
   said=$(timeout 120 "$CARGO_TARGET_DIR/debug/$folder")
-  [ "$said" = "$(grep -c '' Cargo.toml) lines" ] || fail "the README's example said: $said"
+  [ "$said" = "$(grep -c '' Cargo.toml) lines" ] || fail "the manual's Rust example said: $said"
 )
 
 cd "$scratch"

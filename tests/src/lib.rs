@@ -71,9 +71,6 @@ pub use wait::{PATIENCE, until, until_count, until_some};
 /// The manual's Rust examples must compile.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../../README.md")]
-    struct Readme;
-
     #[doc = include_str!("../../docs/handlers.md")]
     struct Handlers;
 }
