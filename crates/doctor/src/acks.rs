@@ -25,17 +25,23 @@ pub(crate) struct Ack {
     pub deliveries: u64,
     pub stream_seq: u64,
     pub consumer_seq: u64,
+    /// When the message was stored, in nanoseconds. It tells a namesake's in another domain from ours.
+    pub stored: Option<u64>,
 }
 
-pub(crate) struct Acks(SelectAll<Subscriber>);
+pub(crate) struct Acks {
+    subscribers: SelectAll<Subscriber>,
+    domain: String,
+}
 
 impl Acks {
     pub async fn listen(broker: &Broker, consumer: &Consumer) -> Result<Self> {
         let (stream, name) = (&consumer.stream_name, &consumer.name);
+        let domain = broker.domain().await?.to_owned();
         let subjects = [
             format!("$JS.ACK.{stream}.{name}.*.*.*.*.*"),
             // The longer form starts with a domain and an account.
-            format!("$JS.ACK.*.*.{stream}.{name}.*.*.*.*.>"),
+            format!("$JS.ACK.{}.*.{stream}.{name}.*.*.*.*.>", if domain.is_empty() { "_" } else { &domain }),
             advisory::subject(stream, name),
         ];
         let mut subscribers = Vec::new();
@@ -43,22 +49,23 @@ impl Acks {
             let subscriber = broker.client.subscribe(subject.clone()).await;
             subscribers.push(subscriber.map_err(|error| Error::no_answer(&subject, error))?);
         }
-        Ok(Self(select_all(subscribers)))
+        Ok(Self { subscribers: select_all(subscribers), domain })
     }
 
     /// Everything that has arrived so far.
     pub fn drain(&mut self) -> Vec<Ack> {
         // Tokio's fairness budget would otherwise end this early, and an ack would be dated later than it came.
-        let arrived =
-            std::iter::from_fn(|| tokio::task::unconstrained(self.0.next()).now_or_never().flatten());
-        arrived.filter_map(|message| parse(&message.subject, &message.payload)).collect()
+        let arrived = std::iter::from_fn(|| {
+            tokio::task::unconstrained(self.subscribers.next()).now_or_never().flatten()
+        });
+        arrived.filter_map(|message| parse(&message.subject, &message.payload, &self.domain)).collect()
     }
 }
 
-fn parse(subject: &str, body: &[u8]) -> Option<Ack> {
+fn parse(subject: &str, body: &[u8], domain: &str) -> Option<Ack> {
     let Some(rest) = subject.strip_prefix("$JS.ACK.") else {
-        let Advisory { stream_seq, deliveries, .. } = serde_json::from_slice(body).ok()?;
-        return Some(Ack { kind: Kind::Exhausted, deliveries, stream_seq, consumer_seq: 0 });
+        let Advisory { stream_seq, deliveries, .. } = Advisory::read(body, domain)?;
+        return Some(Ack { kind: Kind::Exhausted, deliveries, stream_seq, consumer_seq: 0, stored: None });
     };
     let tokens: Vec<&str> = rest.split('.').collect();
     let first = if tokens.len() == 7 { 2 } else { 4 };
@@ -77,7 +84,13 @@ fn parse(subject: &str, body: &[u8]) -> Option<Ack> {
         other if other.starts_with(b"+TERM") || other.starts_with(b"+NXT") => Kind::Done,
         _ => return None,
     };
-    Some(Ack { kind, deliveries: number(0)?, stream_seq: number(1)?, consumer_seq: number(2)? })
+    Some(Ack {
+        kind,
+        deliveries: number(0)?,
+        stream_seq: number(1)?,
+        consumer_seq: number(2)?,
+        stored: number(3),
+    })
 }
 
 #[cfg(test)]
@@ -86,9 +99,15 @@ mod tests {
 
     #[test]
     fn both_forms_of_ack_subject_are_read() {
-        let ack = Some(Ack { kind: Kind::DelayedNak, deliveries: 2, stream_seq: 7, consumer_seq: 9 });
-        assert_eq!(parse("$JS.ACK.s.c.2.7.9.123.0", br#"-NAK {"delay":5000}"#), ack);
-        assert_eq!(parse("$JS.ACK.hub.hash.s.c.2.7.9.123.0", b"-NAK 5s"), ack);
-        assert_eq!(parse("$JS.ACK.s.c.2.7.9.123.0", br#"-NAK {"delay":0}"#).unwrap().kind, Kind::Nak);
+        let ack = Some(Ack {
+            kind: Kind::DelayedNak,
+            deliveries: 2,
+            stream_seq: 7,
+            consumer_seq: 9,
+            stored: Some(123),
+        });
+        assert_eq!(parse("$JS.ACK.s.c.2.7.9.123.0", br#"-NAK {"delay":5000}"#, ""), ack);
+        assert_eq!(parse("$JS.ACK.hub.hash.s.c.2.7.9.123.0", b"-NAK 5s", "hub"), ack);
+        assert_eq!(parse("$JS.ACK.s.c.2.7.9.123.0", br#"-NAK {"delay":0}"#, "").unwrap().kind, Kind::Nak);
     }
 }

@@ -18,6 +18,12 @@ pub(crate) fn subject(stream: &str, consumer: &str) -> String {
 }
 
 impl Advisory {
+    /// `None` for what is no advisory, and for another domain's: they cross leaf nodes under the same subject.
+    pub fn read(body: &[u8], domain: &str) -> Option<Self> {
+        let body: serde_json::Value = serde_json::from_slice(body).ok()?;
+        Self::deserialize(&body).ok().filter(|_| body["domain"].as_str().unwrap_or_default() == domain)
+    }
+
     /// The message that it is about, unless that is gone.
     pub async fn resolve(
         &self,
@@ -50,7 +56,7 @@ pub(crate) async fn captured(
         && let Some(message) = broker.next_on(&stream, &[&subject], from).await?
     {
         from = message.sequence + 1;
-        let advisory = serde_json::from_slice::<Advisory>(&message.payload).ok();
+        let advisory = Advisory::read(&message.payload, broker.domain().await?);
         found.extend(advisory.filter(|advisory| advisory.timestamp >= consumer.created));
     }
     Ok(Some(found))

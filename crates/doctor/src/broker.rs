@@ -2,11 +2,13 @@
 //! send some that old servers reject.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_nats::{Client, Request, RequestErrorKind};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use crate::info::{ApiError, Consumer, Stream, Version, parse_version};
 use crate::message::{Message, Stored};
@@ -18,6 +20,7 @@ use crate::{Error, Result};
 pub struct Broker {
     pub(crate) client: Client,
     prefix: String,
+    domain: Arc<OnceCell<String>>,
 }
 
 /// What a list request found.
@@ -29,7 +32,7 @@ pub(crate) struct Listing<T> {
 
 impl From<&Client> for Broker {
     fn from(client: &Client) -> Self {
-        Self { client: client.clone(), prefix: "$JS.API".to_owned() }
+        Self { client: client.clone(), prefix: "$JS.API".to_owned(), domain: Arc::default() }
     }
 }
 
@@ -42,7 +45,35 @@ impl From<&Broker> for Broker {
 impl Broker {
     /// Addresses the JetStream of another domain, such as a leaf node's.
     pub fn in_domain(client: &Client, domain: &str) -> Result<Self> {
-        Ok(Self { client: client.clone(), prefix: format!("$JS.{}.API", token(domain)?) })
+        Ok(Self { prefix: format!("$JS.{}.API", token(domain)?), ..client.into() })
+    }
+
+    /// The name of the domain that answers, which may be empty.
+    pub(crate) async fn domain(&self) -> Result<&str> {
+        let ask = async || {
+            let account: Value = self.call("INFO", Value::Null).await?;
+            Ok::<_, Error>(account["domain"].as_str().unwrap_or_default().to_owned())
+        };
+        Ok(self.domain.get_or_try_init(ask).await?)
+    }
+
+    /// `name`, made particular to this domain: subjects and acks cross leaf nodes.
+    pub(crate) async fn own_name(&self, name: &str) -> Result<String> {
+        let domain = self.domain().await?;
+        Ok(if domain.is_empty() { name.to_owned() } else { format!("{name}-{domain}") })
+    }
+
+    pub(crate) async fn own_subject(&self, stream: &str, rest: &str) -> Result<String> {
+        Ok(format!("{}.{rest}", self.own_name(stream).await?))
+    }
+
+    /// The last message on a subject of one of our own streams, also if it was stored without the domain.
+    pub(crate) async fn last_own(&self, stream: &str, rest: &str) -> Result<Option<Message>> {
+        let last = async |subject: String| Ok(if_present(self.last_on(stream, &subject).await)?.flatten());
+        match last(self.own_subject(stream, rest).await?).await {
+            Ok(None) if !self.domain().await?.is_empty() => last(format!("{stream}.{rest}")).await,
+            found => found,
+        }
     }
 
     pub(crate) fn api_subject(&self, operation: &str) -> String {
@@ -148,18 +179,33 @@ impl Broker {
         Ok(info.state.subjects)
     }
 
-    /// Creates a stream unless it exists: an operator's own settings for it are left alone.
-    pub(crate) async fn ensure_stream(&self, name: &str, replicas: u32, mut config: Value) -> Result<()> {
-        match self.stream::<Stream>(name).await {
-            Err(Error::NotFound(_)) => {}
-            other => return other.map(drop),
+    /// Creates a stream unless it exists. Then it only gains the one subject of `config`, beside those that
+    /// `keep` picks: an operator's own settings for it are left alone.
+    pub(crate) async fn ensure_stream(
+        &self,
+        name: &str,
+        replicas: u32,
+        mut config: Value,
+        keep: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let wanted = config["subjects"][0].clone();
+        if if_present(self.stream::<Value>(name).await)?.is_none() {
+            config["name"] = name.into();
+            config["num_replicas"] = replicas.max(1).into();
+            match self.call::<Value>(&format!("STREAM.CREATE.{name}"), config).await {
+                Err(error) if error.is(Error::STREAM_NAME_IN_USE) => {}
+                created => return created.map(drop),
+            }
         }
-        config["name"] = name.into();
-        config["num_replicas"] = replicas.max(1).into();
-        match self.call::<Value>(&format!("STREAM.CREATE.{name}"), config).await {
-            Err(error) if !error.is(Error::STREAM_NAME_IN_USE) => Err(error),
-            _ => Ok(()),
+        let mut config = self.stream::<Value>(name).await?["config"].take();
+        if let Some(subjects) = config["subjects"].as_array_mut()
+            && !subjects.contains(&wanted)
+        {
+            subjects.retain(|subject| subject.as_str().is_some_and(&keep));
+            subjects.push(wanted);
+            self.call::<Value>(&format!("STREAM.UPDATE.{name}"), config).await?;
         }
+        Ok(())
     }
 
     pub(crate) async fn create_durable(&self, stream: &str, name: &str, config: &Value) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The stream of messages that other people's consumers gave up on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_nats::Request;
 use serde_json::json;
@@ -8,8 +8,10 @@ use serde_json::json;
 use crate::broker::if_present;
 use crate::info::Stream;
 use crate::journal::{self, Confirmation};
+use crate::links::Links;
+use crate::replay::{self, Replayer};
 use crate::subject::token;
-use crate::{Broker, Error, Message, Origin, Outcome, Result, replay};
+use crate::{Broker, Error, Message, Origin, Outcome, Result};
 
 /// The name of the dead-letter stream, and the first token of its subjects.
 pub const DEAD_LETTERS: &str = "jetjobs-dead-letters";
@@ -49,22 +51,34 @@ pub struct DeadLetterFilter {
 }
 
 /// Reads and replays the dead letters that [`Guard`](crate::Guard) and [`Rescue`](crate::Rescue) store.
-#[derive(Clone, Debug)]
-pub struct DeadLetters(Broker);
+#[derive(Debug)]
+pub struct DeadLetters(Replayer);
 
 impl DeadLetters {
     /// Creates nothing: without the stream, there are no dead letters.
     pub fn new(broker: impl Into<Broker>) -> Self {
-        Self(broker.into())
+        Self(Replayer::new(broker.into()))
+    }
+
+    /// Lets a replay go ahead although its [audience](Self::audience) would get the message again.
+    pub fn accept_repeats(mut self, accept: bool) -> Self {
+        self.0.accepts_repeats = accept;
+        self
+    }
+
+    /// Has [`replay`](Self::replay) change nothing, and answer as if it had made the replays before.
+    pub fn dry_run(mut self, dry_run: bool) -> Self {
+        self.0.dry_run = dry_run;
+        self
     }
 
     /// The first matching dead letter with an id above `after`. Start from 0.
     pub async fn next(&self, filter: &DeadLetterFilter, mut after: u64) -> Result<Option<DeadLetter>> {
         let stream = filter.stream.as_deref().map_or(Ok("*"), token)?;
         let consumer = filter.consumer.as_deref().map_or(Ok("*"), token)?;
-        let subject = format!("{DEAD_LETTERS}.{stream}.{consumer}.>");
+        let subject = format!("*.{stream}.{consumer}.>");
         loop {
-            let next = self.0.next_on(DEAD_LETTERS, &[&subject], after.saturating_add(1)).await;
+            let next = self.0.broker().next_on(DEAD_LETTERS, &[&subject], after.saturating_add(1)).await;
             let Some(message) = if_present(next)?.flatten() else { return Ok(None) };
             after = message.sequence;
             if let Some(letter) = DeadLetter::read(message) {
@@ -75,20 +89,22 @@ impl DeadLetters {
 
     /// The dead letter with this id.
     pub async fn get(&self, id: u64) -> Result<DeadLetter> {
-        let message = if_present(self.0.message(DEAD_LETTERS, id).await)?.flatten();
+        let message = if_present(self.0.broker().message(DEAD_LETTERS, id).await)?.flatten();
         message.and_then(DeadLetter::read).ok_or_else(|| Error::NotFound(format!("dead letter {id}")))
     }
 
     /// The other consumers, mirrors and subscribers that would receive replays of these too.
     pub async fn audience(&self, origins: impl IntoIterator<Item = &Origin>) -> Result<Vec<String>> {
-        let mut subjects: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
+        let mut subjects: BTreeMap<(&str, &str), BTreeSet<&str>> = BTreeMap::new();
         for origin in origins {
-            subjects.entry((&origin.stream, &origin.consumer)).or_default().push(&origin.subject);
+            subjects.entry((&origin.stream, &origin.consumer)).or_default().insert(&origin.subject);
         }
         let mut all = Vec::new();
         for ((stream, consumer), subjects) in subjects {
-            if let Some(stream) = if_present(self.0.stream::<Stream>(stream).await)? {
-                all.extend(replay::audience(&self.0, &stream, consumer, &subjects).await?);
+            if let Some(stream) = if_present(self.0.broker().stream::<Stream>(stream).await)? {
+                let subjects = Vec::from_iter(subjects);
+                self.0.links.prepare(&subjects).await?;
+                all.extend(self.0.audience(&stream, consumer, &subjects).await?);
             }
         }
         Ok(all)
@@ -96,52 +112,41 @@ impl DeadLetters {
 
     /// Publishes a dead letter to its original subject, lets go of the original if that is still there, and
     /// deletes the dead letter. Doing it again after an interruption neither loses the message nor doubles it.
+    /// A replay that would harm anyone is [refused](Error::Refused).
     pub async fn replay(&self, id: u64) -> Result<Outcome> {
         let Some(DeadLetter { origin, message }) = if_present(self.get(id).await)? else {
             return Ok(Outcome::Gone);
         };
-        let broker = &self.0;
-        let stream: Stream = broker.stream(&origin.stream).await?;
-        if stream.config.retention == crate::info::Retention::Interest
-            && !broker.consumers(stream.name()).await?.iter().any(|consumer| consumer.covers(&origin.subject))
-        {
-            return Err(Error::Refused(format!(
-                "no consumer of stream {} wants {}, so the stream would confirm the replay and drop it",
-                origin.stream, origin.subject
-            )));
+        let stream: Stream = self.0.broker().stream(&origin.stream).await?;
+        let outcome = self.0.publish(&stream, &origin, &message).await?;
+        if !self.0.dry_run {
+            replay::release(&self.0.links, &stream, &origin).await?;
+            self.0.broker().delete_message(DEAD_LETTERS, id).await?;
         }
-        journal::ensure(broker, stream.config.num_replicas).await?;
-        let outcome = replay::publish(broker, &stream, &origin, &message).await?;
-        replay::release(broker, &stream, &origin).await?;
-        broker.delete_message(DEAD_LETTERS, id).await?;
         Ok(outcome)
     }
 }
 
-pub(crate) async fn ensure(broker: &Broker, replicas: u32) -> Result<()> {
+pub(crate) async fn ensure(links: &Links, replicas: u32) -> Result<()> {
     let config = json!({
         "description": "Messages that consumers gave up on: see jetjobs dlq --nats",
-        "subjects": [format!("{DEAD_LETTERS}.>")],
         "discard": "new",
     });
-    broker.ensure_stream(DEAD_LETTERS, replicas, config).await
+    links.provide(DEAD_LETTERS, replicas, config).await
 }
 
-fn subject(origin: &Origin) -> String {
-    format!("{DEAD_LETTERS}.{}", origin.key())
+async fn holds(broker: &Broker, origin: &Origin) -> Result<bool> {
+    Ok(broker.last_own(DEAD_LETTERS, &origin.key()).await?.is_some())
 }
 
-async fn find(broker: &Broker, origin: &Origin) -> Result<Option<Message>> {
-    Ok(if_present(broker.last_on(DEAD_LETTERS, &subject(origin)).await)?.flatten())
-}
-
-pub(crate) async fn holds(broker: &Broker, origin: &Origin) -> Result<bool> {
-    Ok(find(broker, origin).await?.is_some())
+/// Whether a message has been copied, as a replay or as a dead letter.
+pub(crate) async fn is_dealt_with(broker: &Broker, origin: &Origin) -> Result<bool> {
+    Ok(journal::is_replayed(broker, origin).await? || holds(broker, origin).await?)
 }
 
 /// Deletes the dead letter of a message that was replayed from its original.
 pub(crate) async fn forget(broker: &Broker, origin: &Origin) -> Result<()> {
-    match find(broker, origin).await? {
+    match broker.last_own(DEAD_LETTERS, &origin.key()).await? {
         Some(letter) => broker.delete_message(DEAD_LETTERS, letter.sequence).await,
         None => Ok(()),
     }
@@ -149,14 +154,15 @@ pub(crate) async fn forget(broker: &Broker, origin: &Origin) -> Result<()> {
 
 /// Each original has a subject of its own that admits one message, so a repeat is refused however late it comes.
 pub(crate) async fn store(broker: &Broker, origin: &Origin, message: &Message) -> Result<Outcome> {
-    if journal::is_replayed(broker, origin).await? {
+    if is_dealt_with(broker, origin).await? {
         return Ok(Outcome::AlreadyCopied);
     }
     let mut headers = message.portable_headers()?;
     origin.write(&mut headers);
     headers.insert("Nats-Expected-Last-Subject-Sequence", "0");
     let request = Request::new().headers(headers).payload(message.payload.clone());
-    match broker.exchange::<Confirmation>(&subject(origin), request).await {
+    let subject = broker.own_subject(DEAD_LETTERS, &origin.key()).await?;
+    match broker.exchange::<Confirmation>(&subject, request).await {
         Ok(_) => Ok(Outcome::Copied),
         Err(error) if error.is(Error::WRONG_LAST_SEQUENCE) && holds(broker, origin).await? => {
             Ok(Outcome::AlreadyCopied)

@@ -1,13 +1,14 @@
 //! A dead-letter queue for a consumer that has none.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::{Request, StatusCode};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::advisory::{self, Advisory};
 use crate::broker::if_present;
 use crate::info::{Consumer, Stream};
+use crate::links::Links;
 use crate::{Broker, Error, Origin, Outcome, Result, dead_letters, replay};
 
 pub(crate) const ADVISORIES: &str = "jetjobs-advisories";
@@ -16,6 +17,8 @@ const PULL_EXPIRES: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// For a message that cannot be copied until someone changes a limit, if ever.
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(3600);
+/// A leaf node may connect at any time.
+const TRUST_LINKS_FOR: Duration = Duration::from_secs(10);
 
 /// Copies what one consumer gives up on to the dead-letter stream.
 ///
@@ -24,9 +27,11 @@ const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(3600);
 #[derive(Debug)]
 pub struct Guard {
     broker: Broker,
+    links: (Links, Instant),
     stream: Stream,
     consumer: Consumer,
     source: String,
+    reader: String,
     remove_originals: bool,
     /// Set by silence or an error, either of which may mean that something the guard needs was deleted.
     in_doubt: bool,
@@ -56,8 +61,10 @@ impl Guard {
         let broker = broker.into();
         let stream: Stream = broker.stream(stream).await?;
         let consumer = broker.consumer(stream.name(), consumer).await?;
+        let links = (Links::new(broker.clone()), Instant::now());
+        let (source, reader) = Default::default();
         let mut guard =
-            Self { broker, stream, consumer, source: String::new(), remove_originals, in_doubt: false };
+            Self { broker, links, stream, consumer, source, reader, remove_originals, in_doubt: false };
         guard.set_up().await?;
         Ok(guard)
     }
@@ -85,10 +92,12 @@ impl Guard {
             }
             self.in_doubt = true;
             let Some((payload, reply)) = self.pull().await? else { continue };
-            // Anyone can publish to the subject. What is no advisory is dropped.
-            let guarded = match serde_json::from_slice(&payload) {
-                Ok(advisory) => self.copy(advisory).await.map(Some),
-                Err(_) => Ok(None),
+            if self.links.1.elapsed() > TRUST_LINKS_FOR {
+                self.links = (Links::new(self.broker.clone()), Instant::now());
+            }
+            let guarded = match Advisory::read(&payload, self.broker.domain().await?) {
+                Some(advisory) => self.copy(advisory).await.map(Some),
+                None => Ok(None),
             };
             let answer = match guarded {
                 Ok(_) => "+ACK".to_owned(),
@@ -112,8 +121,7 @@ impl Guard {
     }
 
     async fn pull(&self) -> Result<Option<(bytes::Bytes, async_nats::Subject)>> {
-        let subject =
-            self.broker.api_subject(&format!("CONSUMER.MSG.NEXT.{}.{}", self.source, self.reader()));
+        let subject = self.broker.api_subject(&format!("CONSUMER.MSG.NEXT.{}.{}", self.source, self.reader));
         // A delivery keeps its own subject, so the client's shared inbox could not match it to this request.
         let request = Request::new()
             .inbox(self.broker.client.new_inbox())
@@ -143,35 +151,38 @@ impl Guard {
                 other => other,
             })?;
         if self.remove_originals {
-            replay::release(&self.broker, &self.stream, &origin).await?;
+            replay::release(&self.links.0, &self.stream, &origin).await?;
         }
         Ok(Guarded { sequence, origin: Some(origin), outcome })
     }
 
-    /// The length keeps `a-b` + `c` apart from `a` + `b-c`.
-    fn reader(&self) -> String {
-        format!("jetjobs-guard-{}-{}-{}", self.stream.name(), self.consumer.name, self.consumer.name.len())
-    }
-
     async fn set_up(&mut self) -> Result<()> {
         let subject = advisory::subject(self.stream.name(), &self.consumer.name);
-        dead_letters::ensure(&self.broker, self.stream.config.num_replicas).await?;
+        dead_letters::ensure(&self.links.0, self.stream.config.num_replicas).await?;
         self.source = match self.broker.stream_capturing(&subject).await? {
             Some(stream) => stream,
             None => self.capture(&subject).await?,
         };
-        if if_present(self.broker.consumer::<Consumer>(&self.source, &self.reader()).await)?.is_some() {
+        // The length keeps `a-b` + `c` apart from `a` + `b-c`.
+        let (stream, consumer) = (self.stream.name(), &self.consumer.name);
+        let plain = format!("jetjobs-guard-{stream}-{consumer}-{}", consumer.len());
+        self.reader = self.broker.own_name(&plain).await?;
+        if if_present(self.broker.consumer::<Consumer>(&self.source, &self.reader).await)?.is_some() {
             return Ok(());
         }
+        if self.reader != plain {
+            // A reader without the domain in its name would take the acks of another domain's guard.
+            if_present(self.broker.delete_consumer(&self.source, &plain).await)?;
+        }
         let config = json!({
-            "durable_name": self.reader(),
+            "durable_name": self.reader,
             "filter_subject": subject,
             "ack_policy": "explicit",
             "ack_wait": RETRY_AFTER.as_nanos(),
             // Advisories that are put off stay pending, and must not use up the room of the others.
             "max_ack_pending": -1,
         });
-        match self.broker.create_durable(&self.source, &self.reader(), &config).await {
+        match self.broker.create_durable(&self.source, &self.reader, &config).await {
             Err(error) if error.is(Error::FILTER_NOT_UNIQUE) => Err(Error::Refused(format!(
                 "these advisories go to the WorkQueue stream {}, where another consumer already takes them",
                 self.source
@@ -187,14 +198,7 @@ impl Guard {
             "subjects": [subject],
             "max_age": KEEP_ADVISORIES.as_nanos(),
         });
-        self.broker.ensure_stream(ADVISORIES, self.stream.config.num_replicas, config).await?;
-        let mut config = self.broker.stream::<Value>(ADVISORIES).await?["config"].take();
-        if let Some(subjects) = config["subjects"].as_array_mut()
-            && !subjects.contains(&subject.into())
-        {
-            subjects.push(subject.into());
-            self.broker.call::<Value>(&format!("STREAM.UPDATE.{ADVISORIES}"), config).await?;
-        }
+        self.broker.ensure_stream(ADVISORIES, self.stream.config.num_replicas, config, |_| true).await?;
         Ok(ADVISORIES.to_owned())
     }
 }

@@ -47,9 +47,12 @@ pub(crate) struct StreamConfig {
     pub max_msgs_per_subject: i64,
     pub num_replicas: u32,
     pub no_ack: bool,
+    pub allow_rollup_hdrs: bool,
     pub allow_msg_schedules: bool,
     pub subject_transform: Option<Transform>,
     pub republish: Option<Transform>,
+    pub mirror: Option<Source>,
+    pub sources: Vec<Source>,
     pub metadata: Metadata,
 }
 
@@ -97,6 +100,8 @@ pub(crate) struct Source {
     /// Nanoseconds since the last contact; negative if there was none.
     pub active: i64,
     pub error: Option<ApiError>,
+    pub filter_subject: String,
+    pub subject_transforms: Vec<Transform>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -152,6 +157,12 @@ pub(crate) struct Position {
     pub last_active: Option<Timestamp>,
 }
 
+impl Transform {
+    pub fn applies_to(&self, subject: &str) -> bool {
+        self.src.is_empty() || subject::overlap(&self.src, subject)
+    }
+}
+
 impl Stream {
     pub fn name(&self) -> &str {
         &self.config.name
@@ -159,6 +170,22 @@ impl Stream {
 
     pub fn is_bucket(&self) -> bool {
         self.name().starts_with("KV_") || self.name().starts_with("OBJ_")
+    }
+
+    /// The bytes that a message counts for beyond its subject, headers and body.
+    pub fn overhead(&self) -> i64 {
+        if self.config.storage == "memory" { 16 } else { 34 }
+    }
+
+    /// Whether it mirrors or sources what `stream` stores on `subject`.
+    pub fn follows(&self, stream: &str, subject: &str) -> bool {
+        let takes = |filter: &str| filter.is_empty() || subject::overlap(filter, subject);
+        self.config.mirror.iter().chain(&self.config.sources).any(|source| {
+            let transforms = &source.subject_transforms;
+            source.name == stream
+                && takes(&source.filter_subject)
+                && (transforms.is_empty() || transforms.iter().any(|it| it.applies_to(subject)))
+        })
     }
 
     /// A lone leaf node reports a cluster too, named after itself.

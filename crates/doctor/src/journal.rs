@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::broker::{decode, if_present};
+use crate::broker::decode;
+use crate::links::Links;
 use crate::{Broker, Origin, Result};
 
 pub(crate) const JOURNAL: &str = "jetjobs-journal";
@@ -39,22 +40,21 @@ impl Receipt {
     }
 }
 
-pub(crate) async fn ensure(broker: &Broker, replicas: u32) -> Result<()> {
+pub(crate) async fn ensure(links: &Links, replicas: u32) -> Result<()> {
     let config = json!({
         "description": "Lets an interrupted jetjobs replay or rewind be run again",
-        "subjects": [format!("{JOURNAL}.>")],
         "max_msgs": MAX_ENTRIES,
         "max_msgs_per_subject": 1,
     });
-    broker.ensure_stream(JOURNAL, replicas, config).await
+    links.provide(JOURNAL, replicas, config).await
 }
 
-pub(crate) fn receipt_subject(origin: &Origin) -> String {
-    format!("{JOURNAL}.replay.{}", origin.key())
+pub(crate) async fn receipt_subject(broker: &Broker, origin: &Origin) -> Result<String> {
+    broker.own_subject(JOURNAL, &format!("replay.{}", origin.key())).await
 }
 
 pub(crate) async fn receipt(broker: &Broker, origin: &Origin) -> Result<Option<Receipt>> {
-    let entry = if_present(broker.last_on(JOURNAL, &receipt_subject(origin)).await)?.flatten();
+    let entry = broker.last_own(JOURNAL, &format!("replay.{}", origin.key())).await?;
     // Refusals are recorded too.
     let confirmed = entry.filter(|entry| {
         decode::<Confirmation>(JOURNAL, &entry.payload)
@@ -67,17 +67,14 @@ pub(crate) async fn is_replayed(broker: &Broker, origin: &Origin) -> Result<bool
     Ok(receipt(broker, origin).await?.is_some_and(|receipt| receipt.covers(origin)))
 }
 
-fn consumer_subject(stream: &str, consumer: &str) -> String {
-    format!("{JOURNAL}.rewind.{stream}.{consumer}")
-}
-
 /// Keeps a consumer's description while it is being recreated. `Value::Null` says that this is over.
 pub(crate) async fn save_consumer(broker: &Broker, stream: &str, consumer: &str, info: &Value) -> Result<()> {
     let request = Request::new().payload(info.to_string().into());
-    broker.exchange::<Confirmation>(&consumer_subject(stream, consumer), request).await.map(drop)
+    let subject = broker.own_subject(JOURNAL, &format!("rewind.{stream}.{consumer}")).await?;
+    broker.exchange::<Confirmation>(&subject, request).await.map(drop)
 }
 
 pub(crate) async fn saved_consumer(broker: &Broker, stream: &str, consumer: &str) -> Result<Option<Value>> {
-    let entry = if_present(broker.last_on(JOURNAL, &consumer_subject(stream, consumer)).await)?.flatten();
+    let entry = broker.last_own(JOURNAL, &format!("rewind.{stream}.{consumer}")).await?;
     Ok(entry.and_then(|entry| serde_json::from_slice(&entry.payload).ok()).filter(Value::is_object))
 }

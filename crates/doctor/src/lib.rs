@@ -28,11 +28,13 @@ mod finding;
 mod guard;
 mod info;
 mod journal;
+mod links;
 mod message;
 mod origin;
 mod replay;
 mod rescue;
 mod rewind;
+mod room;
 mod stuck;
 mod subject;
 

@@ -86,6 +86,10 @@ impl Message {
         }
     }
 
+    pub(crate) fn size(&self) -> i64 {
+        (self.subject.len() + self.header_block.len() + self.payload.len()) as i64
+    }
+
     pub(crate) fn header(&self, wanted: &str) -> Option<String> {
         self.headers().into_iter().find_map(|(name, value)| (name == wanted).then_some(value))
     }

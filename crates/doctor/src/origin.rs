@@ -42,6 +42,10 @@ impl Origin {
         }
     }
 
+    pub(crate) fn is(&self, message: &Message) -> bool {
+        (message.sequence, message.time) == (self.sequence, self.time)
+    }
+
     /// Four subject tokens that name the message for good: the time tells recreated streams apart.
     pub(crate) fn key(&self) -> String {
         format!("{}.{}.{}.{}", self.stream, self.consumer, self.sequence, self.time.as_nanosecond())

@@ -1,16 +1,18 @@
 //! The two halves of moving a message: a confirmed copy, and only then the release of the original.
 
-use async_nats::Request;
+use std::collections::HashMap;
+
+use async_nats::{HeaderMap, Request};
 use serde::Serialize;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::broker::if_present;
 use crate::info::{Consumer, Retention, Stream};
 use crate::journal::{self, Confirmation};
+use crate::links::Links;
+use crate::room::{Room, check_not_stale};
 use crate::subject::overlap;
 use crate::{Broker, Error, Message, Origin, Result};
-
-/// Room for the headers that a copy gains, and the server's own record.
-const COPY_OVERHEAD: u64 = 512;
 
 /// What became of one message.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
@@ -25,47 +27,174 @@ pub enum Outcome {
     Gone,
 }
 
-/// Publishes `message` to the subject that it came from, unless that has been done. The journal must exist.
-pub(crate) async fn publish(
-    broker: &Broker,
-    stream: &Stream,
-    origin: &Origin,
-    message: &Message,
-) -> Result<Outcome> {
-    let earlier = journal::receipt(broker, origin).await?;
-    if earlier.as_ref().is_some_and(|receipt| receipt.covers(origin)) {
-        return Ok(Outcome::AlreadyCopied);
+/// Makes the copies of one command, and refuses each that would harm someone.
+#[derive(Debug)]
+pub(crate) struct Replayer {
+    pub links: Links,
+    pub accepts_repeats: bool,
+    pub dry_run: bool,
+    journal: OnceCell<()>,
+    /// The streams that mirror or source another.
+    followers: OnceCell<Vec<Stream>>,
+    rooms: Mutex<HashMap<String, Room>>,
+}
+
+impl Replayer {
+    pub fn new(broker: Broker) -> Self {
+        let (journal, followers, rooms) = Default::default();
+        Self { links: Links::new(broker), accepts_repeats: false, dry_run: false, journal, followers, rooms }
     }
-    check_route(stream, &origin.subject)?;
-    check_room(broker, stream, origin, message).await?;
-    let mut headers = message.portable_headers()?;
-    headers.insert(
-        "Nats-Msg-Id",
-        format!("jetjobs-replay.{}.{}", origin.key(), earlier.map_or(0, |it| it.entry)),
-    );
-    headers.insert("Jetjobs-Replay-Of", origin.sequence.to_string());
-    let request = Request::new().headers(headers).payload(message.payload.clone());
-    match broker.exchange(&origin.subject, request.inbox(journal::receipt_subject(origin))).await? {
-        Confirmation { stream, .. } if stream != origin.stream => {
-            Err(Error::no_answer(&origin.subject, format!("stream {stream} took the copy")))
-        }
-        Confirmation { seq: 0, .. } => {
-            Err(Error::no_answer(&origin.subject, "the copy is not confirmed yet"))
-        }
-        Confirmation { duplicate: true, .. } => Ok(Outcome::AlreadyCopied),
-        Confirmation { .. } => Ok(Outcome::Copied),
+
+    pub fn broker(&self) -> &Broker {
+        &self.links.broker
     }
+
+    /// Publishes `message` to the subject that it came from, unless that has been done. `stream` must have
+    /// been read just now.
+    pub async fn publish(&self, stream: &Stream, origin: &Origin, message: &Message) -> Result<Outcome> {
+        let broker = self.broker();
+        let earlier = journal::receipt(broker, origin).await?;
+        if earlier.as_ref().is_some_and(|receipt| receipt.covers(origin)) {
+            return Ok(Outcome::AlreadyCopied);
+        }
+        let mut headers = message.portable_headers()?;
+        let id = format!("jetjobs-replay.{}.{}", origin.key(), earlier.map_or(0, |it| it.entry));
+        headers.insert("Nats-Msg-Id", id);
+        headers.insert("Jetjobs-Replay-Of", origin.sequence.to_string());
+        self.check(stream, origin, &mut headers, message.payload.len()).await?;
+        if self.dry_run {
+            return Ok(Outcome::Copied);
+        }
+        self.journal.get_or_try_init(|| journal::ensure(&self.links, stream.config.num_replicas)).await?;
+        let request = Request::new().headers(headers).payload(message.payload.clone());
+        let request = request.inbox(journal::receipt_subject(broker, origin).await?);
+        match broker.exchange(&origin.subject, request).await? {
+            Confirmation { stream, .. } if stream != origin.stream => {
+                Err(Error::no_answer(&origin.subject, format!("stream {stream} took the copy")))
+            }
+            Confirmation { seq: 0, .. } => {
+                Err(Error::no_answer(&origin.subject, "the copy is not confirmed yet"))
+            }
+            Confirmation { duplicate: true, .. } => Ok(Outcome::AlreadyCopied),
+            Confirmation { .. } => Ok(Outcome::Copied),
+        }
+    }
+
+    async fn check(
+        &self,
+        stream: &Stream,
+        origin: &Origin,
+        headers: &mut HeaderMap,
+        body: usize,
+    ) -> Result<()> {
+        let (broker, subject) = (self.broker(), &*origin.subject);
+        check_route(stream, subject)?;
+        self.links.ensure_exclusive(subject).await?;
+        if stream.config.retention == Retention::Interest
+            && readers(broker, stream, &[subject]).await?.is_empty()
+        {
+            return Err(Error::Refused(format!(
+                "no consumer of stream {} wants {subject}, so the stream would confirm the replay and drop it",
+                origin.stream
+            )));
+        }
+        let mut followers: Vec<Stream> = Vec::new();
+        for follower in self.followers(stream, &[subject]).await? {
+            followers.extend(if_present(broker.stream(follower).await)?);
+        }
+        // The server then refuses the copy if a newer value overtakes it. A follower might obey that header too.
+        if let Some(latest) = check_not_stale(broker, stream, origin).await?.filter(|_| followers.is_empty())
+        {
+            headers.insert("Nats-Expected-Last-Subject-Sequence", latest.to_string());
+        }
+        let lines = headers
+            .iter()
+            .flat_map(|(name, values)| values.iter().map(move |it| format!("{name}: {it}\r\n")));
+        let size =
+            (subject.len() + format!("NATS/1.0\r\n{}\r\n", lines.collect::<String>()).len() + body) as i64;
+
+        let (mut rooms, mut removed) = (self.rooms.lock().await, Vec::new());
+        for follower in &followers {
+            check_not_stale(broker, follower, origin).await?;
+        }
+        let streams = || [stream].into_iter().chain(&followers);
+        for stream in streams() {
+            let room = rooms.entry(stream.name().to_owned()).or_default();
+            removed.push(room.evictions(broker, stream, origin, size).await?);
+        }
+        let audience = self.audience(stream, &origin.consumer, &[subject]).await?;
+        if !audience.is_empty() && !self.accepts_repeats {
+            return Err(Error::Refused(format!(
+                "a replay is a new message, so these would get it again: {}. If they can take a repeat, add \
+                 --accept-repeats",
+                audience.join(", ")
+            )));
+        }
+        if self.dry_run {
+            if is_sole_reader(broker, stream, origin).await? {
+                removed[0]
+                    .extend(broker.message(stream.name(), origin.sequence).await?.filter(|it| origin.is(it)));
+            }
+            for (stream, removed) in streams().zip(removed) {
+                rooms.entry(stream.name().to_owned()).or_default().pretend(stream, subject, size, &removed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Who, besides the consumer that gave up, would receive a replay on these subjects.
+    pub async fn audience(&self, stream: &Stream, consumer: &str, subjects: &[&str]) -> Result<Vec<String>> {
+        let mut others = Vec::new();
+        // A WorkQueue gives each message to one consumer only.
+        if stream.config.retention != Retention::WorkQueue {
+            let readers = readers(self.broker(), stream, subjects).await?.into_iter();
+            others.extend(readers.filter(|name| name != consumer).map(|name| format!("consumer {name}")));
+        }
+        let republish =
+            stream.config.republish.iter().filter(|it| subjects.iter().any(|to| it.applies_to(to)));
+        others.extend(republish.map(|republish| format!("subscribers of {}", republish.dest)));
+        others.extend(self.followers(stream, subjects).await?.iter().map(|name| format!("stream {name}")));
+        Ok(others)
+    }
+
+    async fn followers(&self, stream: &Stream, subjects: &[&str]) -> Result<Vec<&str>> {
+        let list = async || {
+            let mut all: Vec<Stream> = Vec::new();
+            for name in self.broker().stream_names().await? {
+                all.extend(if_present(self.broker().stream(&name).await)?);
+            }
+            all.retain(|it| it.config.mirror.is_some() || !it.config.sources.is_empty());
+            Ok::<_, Error>(all)
+        };
+        let all = self.followers.get_or_try_init(list).await?.iter();
+        Ok(all
+            .filter(|it| subjects.iter().any(|to| it.follows(stream.name(), to)))
+            .map(Stream::name)
+            .collect())
+    }
+}
+
+/// The consumers that take any of these subjects. One that is offline may.
+async fn readers(broker: &Broker, stream: &Stream, subjects: &[&str]) -> Result<Vec<String>> {
+    let listing = broker.list_consumers(stream.name()).await?;
+    let covering = listing.items.into_iter().filter(|it| subjects.iter().any(|subject| it.covers(subject)));
+    Ok(covering.map(|it| it.name).filter(|name| !name.is_empty()).chain(listing.missing).collect())
+}
+
+/// Whether the stream keeps the original for nobody but the consumer that gave up on it.
+async fn is_sole_reader(broker: &Broker, stream: &Stream, origin: &Origin) -> Result<bool> {
+    Ok(match stream.config.retention {
+        Retention::Limits => false,
+        Retention::Interest => readers(broker, stream, &[&origin.subject]).await? == [&*origin.consumer],
+        Retention::WorkQueue => true,
+    })
 }
 
 fn check_route(stream: &Stream, subject: &str) -> Result<()> {
     let config = &stream.config;
     let reason = if !config.subjects.iter().any(|pattern| overlap(pattern, subject)) {
         "does not take publishes to that subject (it mirrors, sources or transforms it)"
-    } else if config
-        .subject_transform
-        .as_ref()
-        .is_some_and(|it| it.src.is_empty() || overlap(&it.src, subject))
-    {
+    } else if config.subject_transform.as_ref().is_some_and(|it| it.applies_to(subject)) {
         "would transform that subject a second time"
     } else if config.no_ack {
         "does not confirm publishes (no_ack)"
@@ -75,78 +204,28 @@ fn check_route(stream: &Stream, subject: &str) -> Result<()> {
     Err(Error::Refused(format!("cannot replay to {subject}: stream {} {reason}", config.name)))
 }
 
-/// A full queue that discards old messages would make room for the copy by dropping other work.
-async fn check_room(broker: &Broker, stream: &Stream, origin: &Origin, message: &Message) -> Result<()> {
-    let config = &stream.config;
-    if config.retention == Retention::Limits {
-        return Ok(());
-    }
-    let exceeds = |used: u64, limit: i64| limit > 0 && used > limit.unsigned_abs();
-    let mut full = false;
-    if config.discard == "old" && (config.max_msgs > 0 || config.max_bytes > 0) {
-        let state = broker.stream::<Stream>(&config.name).await?.state;
-        let bytes = state.bytes + message.payload.len() as u64 + COPY_OVERHEAD;
-        full = exceeds(state.messages + 1, config.max_msgs) || exceeds(bytes, config.max_bytes);
-    }
-    if config.max_msgs_per_subject > 0 && !config.discard_new_per_subject {
-        let held = broker.subject_counts(&config.name, &origin.subject).await?.values().sum::<u64>();
-        let oldest = broker.next_on(&config.name, &[&origin.subject], 1).await?;
-        let evicts_another = oldest.is_some_and(|oldest| oldest.sequence != origin.sequence);
-        full |= evicts_another && exceeds(held + 1, config.max_msgs_per_subject);
-    }
-    if full {
-        return Err(Error::Refused(format!(
-            "stream {} is full, and a replay would evict other work: raise its limit, or dead-letter the stuck \
-             messages first and replay them from there",
-            config.name
-        )));
-    }
-    Ok(())
-}
-
-/// Lets go of an original whose copy is confirmed. Only a WorkQueue's is deleted outright: elsewhere it is
-/// history, or another consumer's work, and the stream's retention decides.
-pub(crate) async fn release(broker: &Broker, stream: &Stream, origin: &Origin) -> Result<()> {
-    let original = broker.message(&origin.stream, origin.sequence).await?;
-    if original.is_none_or(|original| original.time != origin.time) {
+/// Lets go of an original whose copy is confirmed. On a Limits stream it stays as history, and on an Interest
+/// stream for as long as it is another consumer's work.
+pub(crate) async fn release(links: &Links, stream: &Stream, origin: &Origin) -> Result<()> {
+    let broker = &links.broker;
+    if broker.message(&origin.stream, origin.sequence).await?.is_none_or(|original| !origin.is(&original)) {
         return Ok(());
     }
     let consumer = if_present(broker.consumer::<Consumer>(&origin.stream, &origin.consumer).await)?;
+    let is_queue = stream.config.retention == Retention::WorkQueue;
     // A late ack is what takes the message out of `num_redelivered`. Under policy `all` it would ack others too.
-    if consumer
+    let acks = consumer
         .is_some_and(|it| it.config.ack_policy == "explicit" && it.delivered.stream_seq >= origin.sequence)
-    {
+        && links.can_ack(&origin.stream, &origin.consumer).await?;
+    if acks {
         let subject = format!("$JS.ACK.{}.{}.1.{}.0.0.0", origin.stream, origin.consumer, origin.sequence);
         let acked = broker.client.request(subject.clone(), "+ACK".into()).await;
-        if stream.config.retention != Retention::WorkQueue {
-            acked.map_err(|error| Error::no_answer(&subject, error))?;
+        if !is_queue {
+            return acked.map(drop).map_err(|error| Error::no_answer(&subject, error));
         }
     }
-    if stream.config.retention == Retention::WorkQueue {
+    if is_sole_reader(broker, stream, origin).await? {
         broker.delete_message(&origin.stream, origin.sequence).await?;
     }
     Ok(())
-}
-
-/// Who, besides the consumer that gave up, would receive a replay on these subjects.
-pub(crate) async fn audience(
-    broker: &Broker,
-    stream: &Stream,
-    consumer: &str,
-    subjects: &[&str],
-) -> Result<Vec<String>> {
-    let mut others: Vec<String> = (broker.consumers(stream.name()).await?.iter())
-        .filter(|other| other.name != consumer && subjects.iter().any(|subject| other.covers(subject)))
-        .map(|other| format!("consumer {}", other.name))
-        .collect();
-    others
-        .extend(stream.config.republish.iter().map(|republish| format!("subscribers of {}", republish.dest)));
-    for name in broker.stream_names().await? {
-        if let Some(other) = if_present(broker.stream::<Stream>(&name).await)?
-            && other.mirror.iter().chain(&other.sources).any(|source| source.name == stream.name())
-        {
-            others.push(format!("stream {name}"));
-        }
-    }
-    Ok(others)
 }

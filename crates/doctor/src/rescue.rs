@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 
 use crate::info::{Consumer, Stream};
-use crate::{Broker, Error, Origin, Outcome, Result, Stuck, dead_letters, journal, replay, stuck};
+use crate::replay::{self, Replayer};
+use crate::{Broker, Error, Origin, Outcome, Result, Stuck, dead_letters, stuck};
 
 /// What to do with a stuck message.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -21,11 +22,11 @@ pub enum Remedy {
 /// The stuck messages of one consumer. Finding them only reads.
 #[derive(Debug)]
 pub struct Rescue {
-    broker: Broker,
+    replayer: Replayer,
     stream: Stream,
     consumer: Consumer,
     stuck: Stuck,
-    journal: OnceCell<()>,
+    probed: OnceCell<()>,
     dead_letters: OnceCell<()>,
 }
 
@@ -43,7 +44,14 @@ impl Rescue {
         let consumer: Consumer = broker.consumer(stream.name(), consumer).await?;
         let siblings = broker.consumers(stream.name()).await?;
         let stuck = stuck::find(&broker, &stream, &consumer, &siblings, patience).await?;
-        Ok(Self { broker, stream, consumer, stuck, journal: OnceCell::new(), dead_letters: OnceCell::new() })
+        let replayer = Replayer::new(broker);
+        Ok(Self { replayer, stream, consumer, stuck, probed: OnceCell::new(), dead_letters: OnceCell::new() })
+    }
+
+    /// Lets a replay go ahead although its [audience](Self::audience) would get the message again.
+    pub fn accept_repeats(mut self, accept: bool) -> Self {
+        self.replayer.accepts_repeats = accept;
+        self
     }
 
     /// What was found.
@@ -53,9 +61,11 @@ impl Rescue {
 
     /// The other consumers, mirrors and subscribers that would receive a replay too.
     pub async fn audience(&self) -> Result<Vec<String>> {
-        let subjects: BTreeSet<&str> =
-            self.stuck.messages.iter().map(|message| message.subject.as_str()).collect();
-        replay::audience(&self.broker, &self.stream, &self.consumer.name, &Vec::from_iter(subjects)).await
+        self.replayer.audience(&self.stream, &self.consumer.name, &self.subjects()).await
+    }
+
+    fn subjects(&self) -> Vec<&str> {
+        Vec::from_iter(self.stuck.messages.iter().map(|it| it.subject.as_str()).collect::<BTreeSet<_>>())
     }
 
     /// Applies `remedy` to one message that is [stuck for certain](Stuck::messages), and refuses any other.
@@ -65,7 +75,8 @@ impl Rescue {
         else {
             return Err(Error::Refused(format!("message {sequence} is not known to be stuck")));
         };
-        let Self { broker, stream, consumer, .. } = self;
+        let Self { replayer, stream, consumer, .. } = self;
+        let (broker, links) = (replayer.broker(), &replayer.links);
         stuck::ensure_unchanged(consumer, &broker.refresh(consumer).await?)?;
         let message = broker.message(stream.name(), sequence).await?;
         let Some(message) = message.filter(|message| message.time == self.stuck.messages[index].time) else {
@@ -77,20 +88,22 @@ impl Rescue {
             given_up_at: advisory.map(|advisory| advisory.timestamp),
             ..Origin::of(stream.name(), &consumer.name, &message)
         };
-        let replicas = stream.config.num_replicas;
         let outcome = match remedy {
             Remedy::Replay => {
-                self.journal.get_or_try_init(|| journal::ensure(broker, replicas)).await?;
-                let outcome = replay::publish(broker, stream, &origin, &message).await?;
+                self.probed.get_or_try_init(async || links.prepare(&self.subjects()).await).await?;
+                let outcome =
+                    replayer.publish(&broker.stream(stream.name()).await?, &origin, &message).await?;
                 dead_letters::forget(broker, &origin).await?;
                 outcome
             }
             Remedy::DeadLetter => {
-                self.dead_letters.get_or_try_init(|| dead_letters::ensure(broker, replicas)).await?;
+                self.dead_letters
+                    .get_or_try_init(|| dead_letters::ensure(links, stream.config.num_replicas))
+                    .await?;
                 dead_letters::store(broker, &origin, &message).await?
             }
         };
-        replay::release(broker, stream, &origin).await?;
+        replay::release(links, stream, &origin).await?;
         Ok(outcome)
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::info::{Consumer, Retention, Stream, Version};
+use crate::links::Links;
 use crate::{Broker, Error, Result, journal};
 
 const RESET_SINCE: Version = (2, 14, 0);
@@ -104,7 +105,7 @@ impl Rewind {
             let operation = format!("CONSUMER.RESET.{stream_name}.{name}");
             return broker.call::<Value>(&operation, json!({"seq": self.sequence})).await.map(drop);
         }
-        journal::ensure(broker, stream.config.num_replicas).await?;
+        journal::ensure(&Links::new(broker.clone()), stream.config.num_replicas).await?;
         journal::save_consumer(broker, stream_name, name, description).await?;
         crate::broker::if_present(broker.delete_consumer(stream_name, name).await)?;
         broker.create_durable(stream_name, name, &self.config()).await.map_err(|error| {

@@ -23,7 +23,9 @@ pub struct Replay {
     pub ids: Vec<String>,
     /// Narrows them down by origin.
     pub filter: Filter,
-    /// Only count them.
+    /// Replay even though others get the message again.
+    pub accept_repeats: bool,
+    /// Only say what would happen.
     pub dry_run: bool,
     /// Do not ask before acting.
     pub yes: bool,
@@ -126,6 +128,7 @@ impl Replay {
     /// Publishes the dead letters to their original subjects, and deletes them.
     pub async fn run(&self, connection: &Connection) -> anyhow::Result<ExitCode> {
         let letters = DeadLetters::new(connection.connect().await?);
+        let letters = letters.accept_repeats(self.accept_repeats).dry_run(self.dry_run);
         let (mut entries, mut more) = (Vec::new(), false);
         for id in &self.ids {
             entries.push(letters.get(parse_id(id)?).await?.into());
@@ -139,16 +142,17 @@ impl Replay {
         let ids: Vec<u64> = entries.iter().map(|entry| entry.id).collect();
         let those = counted(ids.len(), "dead letter");
         let mut moves = None;
-        if self.dry_run {
-            say(format!("Would replay {those}."));
-        } else if ids.is_empty()
-            || confirm(&format!("Replay {those}?"), self.yes || !self.ids.is_empty()).await?
-        {
-            moves = Some(Moves::run(&ids, "Replayed", async |id| letters.replay(id).await).await);
+        let unasked = self.yes || self.dry_run || !self.ids.is_empty();
+        if ids.is_empty() || confirm(&format!("Replay {those}?"), unasked).await? {
+            let verb = if self.dry_run { "Would replay" } else { "Replayed" };
+            moves = Some(Moves::run(&ids, verb, async |id| letters.replay(id).await).await);
         }
         if self.json {
-            terminal::json(&json!({"matched": ids.len(), "audience": audience, "result": moves}))?;
+            let (result, forecast) = if self.dry_run { (&None, &moves) } else { (&moves, &None) };
+            terminal::json(
+                &json!({"matched": ids.len(), "audience": audience, "result": result, "forecast": forecast}),
+            )?;
         }
-        Ok(exit_code(self.dry_run || (moves.is_some_and(|moves| moves.is_complete()) && !more)))
+        Ok(exit_code(moves.is_some_and(|moves| moves.is_complete()) && !more))
     }
 }

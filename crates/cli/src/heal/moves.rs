@@ -7,6 +7,7 @@ use super::terminal::{counted, say};
 
 /// After this many failures in a row, the cause is not the message.
 const GIVE_UP_AFTER: usize = 5;
+const ERRORS_SHOWN: usize = 20;
 const REPORT_EVERY: usize = 1000;
 
 #[derive(Debug, Default, Serialize)]
@@ -25,15 +26,21 @@ impl Moves {
         mut step: impl AsyncFnMut(u64) -> Result<Outcome, Error>,
     ) -> Self {
         let mut moves = Self::default();
-        let mut failures_in_a_row = 0;
+        let (mut failures_in_a_row, mut errors) = (0, 0);
         for (done, &id) in (1..).zip(ids) {
             let outcome = step(id).await;
-            failures_in_a_row = if outcome.is_err() { failures_in_a_row + 1 } else { 0 };
+            // A refusal concerns its message alone, and must not keep the harmless ones behind it waiting.
+            let failed = outcome.as_ref().is_err_and(|error| !matches!(error, Error::Refused(_)));
+            failures_in_a_row = if failed { failures_in_a_row + 1 } else { 0 };
+            errors += usize::from(outcome.is_err());
             match outcome {
                 Ok(Outcome::Copied) => moves.copied += 1,
                 Ok(Outcome::Gone) => moves.gone += 1,
                 Ok(_) => moves.already_copied += 1,
-                Err(error) => say(format!("error: message {id}: {error}")),
+                Err(error) if failed || errors <= ERRORS_SHOWN => {
+                    say(format!("error: message {id}: {error}"))
+                }
+                Err(_) => {}
             }
             if failures_in_a_row == GIVE_UP_AFTER {
                 break;

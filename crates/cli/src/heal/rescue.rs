@@ -25,6 +25,9 @@ pub struct Args {
     /// Move each stuck message to the stream jetjobs-dead-letters
     #[arg(long)]
     dead_letter: bool,
+    /// Replay even though other consumers, mirrors or subscribers get the message again
+    #[arg(long, requires = "replay")]
+    accept_repeats: bool,
     /// Act only on these of the stuck messages
     #[arg(long, value_name = "SEQUENCE", value_delimiter = ',')]
     only: Vec<u64>,
@@ -40,7 +43,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
-        let rescue = self.find().await?;
+        let rescue = self.find().await?.accept_repeats(self.accept_repeats);
         let stuck = rescue.stuck();
         let chosen = self.choose(stuck)?;
         if !json && !chosen.is_empty() {

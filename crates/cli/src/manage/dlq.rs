@@ -68,6 +68,9 @@ pub struct Replay {
     /// The dead letters [default: all that match]
     #[arg(value_name = "ID", conflicts_with_all = ["filter", "rate"])]
     ids: Vec<String>,
+    /// With --nats: replay even though other consumers, mirrors or subscribers get the message again
+    #[arg(long)]
+    accept_repeats: bool,
     #[command(flatten)]
     sweep: Sweep,
     #[command(flatten)]
@@ -136,11 +139,21 @@ impl Origin {
 
 impl Replay {
     async fn run(self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
-        let Self { ids, sweep, origin } = self;
+        let Self { ids, accept_repeats, sweep, origin } = self;
         let is_filtered = sweep.filter != Filter::default();
         if let Some(filter) = origin.over_nats(is_filtered || sweep.rate.is_some())? {
-            let replay = heal::dlq::Replay { ids, filter, dry_run: sweep.dry_run, yes: sweep.yes, json };
+            let replay = heal::dlq::Replay {
+                ids,
+                filter,
+                accept_repeats,
+                dry_run: sweep.dry_run,
+                yes: sweep.yes,
+                json,
+            };
             return replay.run(&origin.connection).await;
+        }
+        if accept_repeats {
+            return Err(Misuse("--accept-repeats needs --nats".into()).into());
         }
         if ids.is_empty() {
             return sweep.replay(api, json).await;

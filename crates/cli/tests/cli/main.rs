@@ -4,6 +4,7 @@
 mod archive;
 mod demo;
 mod dev;
+mod heal;
 mod manage;
 mod rig;
 mod submit;

@@ -105,7 +105,7 @@ mod tests {
     use super::*;
 
     fn ack(kind: Kind, stream_seq: u64) -> Ack {
-        Ack { kind, deliveries: 1, stream_seq, consumer_seq: 0 }
+        Ack { kind, deliveries: 1, stream_seq, consumer_seq: 0, stored: None }
     }
 
     /// Messages from 100 on are each in flight for one sample, beside `hidden` that never say a word.

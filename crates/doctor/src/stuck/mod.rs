@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use self::ledger::Ledger;
 use crate::acks::{Ack, Acks};
+use crate::dead_letters::is_dealt_with;
 use crate::info::{Consumer, Retention, Stream};
-use crate::{Broker, Error, Origin, Result, Summary, advisory, journal};
+use crate::{Broker, Error, Result, Summary, advisory};
 
 /// The most messages that one search reads.
 const MAX_MESSAGES: usize = 100_000;
@@ -36,6 +37,9 @@ pub struct Stuck {
     pub truncated: bool,
     /// Whether the stream keeps messages that this consumer has acked, so that only advisories can tell.
     pub needs_advisories: bool,
+    /// With `max_deliver: 1` the server counts none, so without advisories any message may be stuck.
+    #[serde(skip)]
+    pub(crate) uncounted: bool,
     #[serde(skip)]
     pub(crate) advisories: BTreeMap<u64, advisory::Advisory>,
 }
@@ -88,7 +92,10 @@ async fn by_elimination(
 
     let mut ledger = Ledger::new(stream.is_clustered());
     let mut listen = |ledger: &mut Ledger| {
-        let relevant = |ack: &Ack| ack.stream_seq > horizon || suspects.contains_key(&ack.stream_seq);
+        let relevant = |ack: &Ack| match suspects.get(&ack.stream_seq) {
+            Some(suspect) => ack.stored.is_none_or(|stored| suspect.time.as_nanosecond() == stored.into()),
+            None => ack.stream_seq > horizon,
+        };
         acks.drain().into_iter().filter(relevant).for_each(|ack| ledger.hear(ack));
     };
     let started = Instant::now();
@@ -134,7 +141,7 @@ async fn delivered_and_stored(broker: &Broker, consumer: &Consumer) -> Result<BT
     Ok(found)
 }
 
-async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Result<Stuck> {
+pub(crate) async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Result<Stuck> {
     let mut stuck = Stuck { needs_advisories: true, ..Stuck::default() };
     let captured = advisory::captured(broker, consumer, MAX_MESSAGES).await?;
     // The counter holds the exhausted and the retrying, and the retrying are in flight.
@@ -144,7 +151,7 @@ async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Result<Stuck> {
         0
     };
     let Some(captured) = captured else {
-        return Ok(Stuck { count: counted, ..stuck });
+        return Ok(Stuck { count: counted, uncounted: consumer.config.max_deliver == 1, ..stuck });
     };
     stuck.truncated = captured.len() >= MAX_MESSAGES;
     stuck.advisories = captured.into_iter().map(|advisory| (advisory.stream_seq, advisory)).collect();
@@ -159,11 +166,6 @@ async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Result<Stuck> {
     let before_capture = counted.saturating_sub(stuck.advisories.len() as u64);
     stuck.count = stuck.messages.len() as u64 + before_capture;
     Ok(stuck)
-}
-
-/// Originals stay in these streams, so it is the copy that shows that one was seen to.
-async fn is_dealt_with(broker: &Broker, origin: &Origin) -> Result<bool> {
-    Ok(journal::is_replayed(broker, origin).await? || crate::dead_letters::holds(broker, origin).await?)
 }
 
 /// A consumer that was recreated or reset delivers everything again, so nothing known about it holds.

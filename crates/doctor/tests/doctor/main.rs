@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod cluster;
+mod domains;
 mod findings;
 mod guard;
+mod harm;
 mod healthy;
 mod lab;
 mod rescue;
@@ -40,8 +42,18 @@ on_every_version! {
     rescue::a_message_waiting_on_a_nak_is_never_touched,
     rescue::an_interrupted_rescue_neither_loses_nor_doubles,
     rescue::a_push_consumer_is_rescued,
+    rescue::a_user_with_the_manuals_permissions_replays,
     rescue::a_replay_never_evicts_other_work,
     rescue::a_shared_stream_is_rescued_from_its_advisories,
+    harm::a_replay_evicts_nothing_unread,
+    harm::a_replay_may_push_out_history_that_is_done_with,
+    harm::a_replay_never_replaces_a_newer_value,
+    harm::a_replay_repeats_for_others_only_when_asked,
+    domains::a_rescue_leaves_the_other_domain_alone,
+    domains::each_domain_keeps_its_own_dead_letters,
+    domains::another_domains_advisories_name_nothing_here,
+    domains::a_replay_that_another_domain_would_store_is_refused,
+    domains::dead_letters_stored_without_their_domain_are_kept,
     findings::settings_are_found_and_fixed,
     findings::stalls_are_found_and_fixed,
     findings::redeliveries_are_explained_and_fixed,

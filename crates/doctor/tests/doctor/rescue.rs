@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use jetjobs_broker::Binary;
+use jetjobs_broker::{Binary, Server};
 use jetjobs_doctor::{Code, DEAD_LETTERS, DeadLetters, Error, Guard, Outcome, Remedy, Rescue};
 use serde_json::json;
 
@@ -124,6 +124,24 @@ pub async fn a_push_consumer_is_rescued(binary: Binary) {
     eventually("only the other subject's message", async || (lab.stored("S").await == 1).then_some(())).await;
 }
 
+/// This user may not ask whether there are leaf nodes, so every precaution is taken.
+pub async fn a_user_with_the_manuals_permissions_replays(binary: Binary) {
+    let users = r#"no_auth_user: u
+        authorization { users: [{ user: u, password: p, permissions: {
+            publish: ["$JS.API.>", "$JS.ACK.>", "S.>"]
+            subscribe: ["_INBOX.>", "$JS.ACK.>", "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.>", "jetjobs-journal.>"]
+        } }] }"#;
+    let server = Server::builder().binary(binary).config(users).start().await.unwrap();
+    let lab = Lab::connect(&server.url()).await;
+    lab.queue("S", json!({"max_deliver": 2})).await;
+    lab.fill("S", "failed", 1).await;
+    lab.drain("S", "-NAK").await;
+
+    assert_eq!(rescue_all(&lab, "S", Remedy::Replay).await, [Outcome::Copied]);
+    assert_eq!(bodies(&lab.drain("S", "+ACK").await), ["failed-0"]);
+    assert_eq!(lab.info("S").await["num_redelivered"], 0);
+}
+
 pub async fn a_replay_never_evicts_other_work(binary: Binary) {
     let (_server, lab) = Lab::start(binary).await;
     lab.stream("S", json!({"retention": "workqueue", "max_msgs": 3})).await;
@@ -158,7 +176,11 @@ pub async fn a_shared_stream_is_rescued_from_its_advisories(binary: Binary) {
         })
         .await;
         assert_eq!(rescue.audience().await.unwrap(), ["consumer audit"]);
-        assert_eq!(rescue_all(&lab, stream, Remedy::Replay).await, [Outcome::Copied; 2]);
+        assert!(matches!(rescue.apply(Remedy::Replay, 3).await, Err(Error::Refused(_))));
+        let rescue = rescue.accept_repeats(true);
+        for sequence in [3, 4] {
+            assert_eq!(rescue.apply(Remedy::Replay, sequence).await.unwrap(), Outcome::Copied);
+        }
         assert_eq!(bodies(&lab.drain(stream, "+ACK").await), ["failed-0", "failed-1"]);
         assert_eq!(Rescue::find(&lab.client, stream, "c", PATIENCE).await.unwrap().stuck().count, 0);
         assert_eq!(lab.stored(stream).await, 6, "the other consumer still needs all of them");
