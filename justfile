@@ -30,6 +30,10 @@ demo *arguments:
 test *arguments:
     cargo test --workspace "$@"
 
+# Check that the release's data and its users' programs work with this tree; `--list` names each promise
+test-released *arguments:
+    PATH="$PWD/.venv/bin:$PATH" python3 tests/released "$@"
+
 # Run every formatter's check and every linter; `.ci/run install` fetches them
 lint:
     .ci/run lint

@@ -1,0 +1,1 @@
+"""What the promises are checked with. Nothing here knows the inside of a crate."""

@@ -1,0 +1,215 @@
+"""What the release stored."""
+
+import hashlib
+import json
+import sys
+
+from harness import release
+from harness.api import Api, Json
+from harness.build import NEW, RELEASED
+from harness.compare import changes
+from harness.lab import Lab
+from harness.ledger import Ledger
+from harness.pipeline import Pipeline
+from harness.promise import expect_equal, expect_none, promise, step
+
+# `default` and `paused` stand still until a worker comes. The jobs in `soon` fall due meanwhile,
+# and those in `unstored` have run while no collector did.
+QUEUES = "[queues.default]\n[queues.paused]\n[queues.soon]\n[queues.unstored]\n"
+LIVE_SETTINGS = {
+    "paused": True,
+    "rate": "50/s",
+    "concurrency": 7,
+    "lease": "20s",
+    "timeout": "2h",
+    "max_attempts": 9,
+    "backoff": {"initial": "1s", "factor": 3, "max": "1m"},
+}
+TEXT = 'Zoë "said" \\ 日本\n'
+LARGE = TEXT * 40_000
+PICTURE = bytes(range(256)) * 1200
+
+# Each job by its name: the state in which the release leaves it, its payload and its options.
+JOBS: dict[str, tuple[str, Json, Json]] = {
+    "succeeded": ("succeeded", {}, {}),
+    "keyed": ("succeeded", {}, {"key": "order-17"}),
+    "large": ("succeeded", {"text": LARGE}, {}),
+    "retried": ("succeeded", {"fail_first": True}, {"backoff": ["50ms"]}),
+    "refused": ("dead", {"refuse_on": "released", "text": LARGE}, {}),
+    "exhausted": ("dead", {"fail_on": "released"}, {"max_attempts": 2, "backoff": ["50ms"]}),
+    "replayed": ("dead", {"refuse_on": "released"}, {}),
+    "timed-out": ("dead", {"hang_on": "released"}, {"max_attempts": 1, "timeout": "500ms"}),
+    "tomorrow": ("scheduled", {}, {"delay": "1d"}),
+    "retry-tomorrow": ("retrying", {"fail_on": "released"}, {"backoff": ["1d"]}),
+    "queued": ("queued", {}, {"queue": "paused", "key": "waiting"}),
+    "queued-large": ("queued", {"text": LARGE}, {"queue": "paused"}),
+    "cancel-queued": ("queued", {}, {"queue": "paused"}),
+    "cancel-scheduled": ("scheduled", {}, {"queue": "paused", "delay": "8s"}),
+    "running": ("running", {"hang_on": "released"}, {}),
+    "delayed": ("scheduled", {}, {"queue": "soon", "delay": "10s"}),
+    "snoozed": ("scheduled", {"snooze_on": "released", "seconds": 10}, {"queue": "soon"}),
+    "retrying": (
+        "retrying",
+        {"fail_on": "released"},
+        {"queue": "soon", "backoff": ["10s"], "max_attempts": 99},
+    ),
+}
+FALLING_DUE = ["delayed", "snoozed", "retrying"]
+UNFINISHED = [*FALLING_DUE, "running", "queued", "queued-large"]
+
+
+def submit(api: Api, name: str) -> str:
+    _, payload, options = JOBS[name]
+    return api.submit("ledger", {"name": name, "text": TEXT, **payload}, **options)
+
+
+@promise("A store and a broker that the release filled open whole.", each_store=True)
+def opens_whole(lab: Lab) -> None:
+    ledger = Ledger(lab)
+    pipeline = Pipeline(lab, RELEASED, QUEUES)
+    with step("the release can fill them"):
+        api = pipeline.start_all(
+            RELEASED, f"[worker]\nqueues = ['default', 'soon']\n{ledger.handler('released')}"
+        )
+        ids = fill(pipeline, api, ledger)
+        pipeline.worker.process.kill()
+        before = look(api, ids)
+        pipeline.collector.process.stop()
+        unstored = leave_events_in_broker(pipeline, api, ledger)
+        pipeline.dispatcher.process.stop()
+
+    with step("the new services start on them"):
+        pipeline.broker.reload(NEW)
+        pipeline.start(NEW, "collector")
+        api = pipeline.start(NEW, "dispatcher").api
+
+    with step("the API shows all that it showed before"):
+        after = look(api, ids)
+        expect_none(change for path in before for change in changes(before[path], after[path], path))
+
+    with step("the events that were still in the broker are stored"):
+        expect_equal("the result", api.reaches(unstored, "succeeded")["result"], LARGE)
+
+    with step("idempotency keys still stand for their jobs"):
+        for name in ("keyed", "queued"):
+            expect_equal(f"the id of the resent job `{name}`", submit(api, name), ids[name])
+        other = api.request("POST", "/v1/jobs", {"kind": "ledger", "key": "order-17"})
+        expect_equal("the status for another job with a known key", other.status, 409)
+
+    queues = "[worker]\nqueues = ['default', 'paused', 'soon', 'unstored']"
+    pipeline.start(NEW, "worker", f"{queues}\n{ledger.handler('new')}")
+    check_work_goes_on(api, ids, before, ledger)
+
+    with step("the new permissions allow all of that"):
+        expect_none(pipeline.broker.violations())
+
+
+def fill(pipeline: Pipeline, api: Api, ledger: Ledger) -> dict[str, str]:
+    """Gives each job's id by its name."""
+    lab, ids = pipeline.lab, {}
+    api.call("PATCH", "/v1/queues/paused", LIVE_SETTINGS)
+    leap_day = {"cron": "30 2 29 2 *", "time_zone": "Europe/Berlin", "overlap": "skip"}
+    api.call("PUT", "/v1/schedules/leap-day", {**leap_day, "job": {"kind": "echo", "payload": [TEXT]}})
+
+    for name, (state, _, _) in JOBS.items():
+        ids[name] = submit(api, name)
+        api.reaches(ids[name], state)
+        if name.startswith("cancel-"):
+            api.call("POST", f"/v1/jobs/{ids[name]}/cancel")
+    api.call("POST", f"/v1/jobs/{ids['replayed']}/replay")
+    api.reaches(ids["replayed"], "dead")
+    lab.until(
+        "the job has snoozed", lambda: any(run["outcome"] for run in api.job(ids["snoozed"])["attempts"])
+    )
+    lab.until("progress is stored", lambda: api.job(ids["running"])["progress"])
+
+    raw = api.call("POST", "/v1/jobs/raw?kind=ledger", PICTURE, {"Content-Type": "image/png"})
+    ids["raw"] = api.reaches(raw.json()["id"], "succeeded")["id"]
+    publisher = [sys.executable, str(release.PROGRAMS / "publisher.py"), "default"]
+    lab.start("publisher", publisher, pipeline.addresses(), talk=True).ask("this is no job")
+    letters = lab.until("a message that is no job is dead", lambda: api.jobs("state=dead&kind=undecodable"))
+    ids["undecodable"] = letters[0]["id"]
+    return ids
+
+
+def leave_events_in_broker(pipeline: Pipeline, api: Api, ledger: Ledger) -> str:
+    worker = pipeline.start(
+        RELEASED, "worker", f"[worker]\nqueues = ['unstored']\n{ledger.handler('released')}"
+    )
+    id = api.submit("ledger", {"name": "unstored", "text": LARGE}, queue="unstored")
+    pipeline.lab.until("the job has run", lambda: ledger.workers_of(id))
+    worker.process.stop()
+    api.call(
+        "PUT",
+        "/v1/schedules/beat",
+        {"cron": "@every 1s", "job": {"kind": "sha256", "queue": "unstored", "payload": {"text": ""}}},
+    )
+    return id
+
+
+def look(api: Api, ids: dict[str, str]) -> dict[str, Json]:
+    """All that the API shows, except what changes with time alone."""
+    seen = {f"job `{name}`": api.job(id) for name, id in ids.items()}
+    for name in FALLING_DUE:
+        del seen[f"job `{name}`"]["state"], seen[f"job `{name}`"]["run_at"], seen[f"job `{name}`"]["error"]
+    for name in ("large", "raw"):
+        for part in ("payload", "result"):
+            answer = api.call("GET", f"/v1/jobs/{ids[name]}/{part}")
+            digest = hashlib.sha256(answer.body).hexdigest()
+            seen[f"the {part} of `{name}`"] = {"type": answer.headers["content-type"], "sha256": digest}
+
+    for query in ("queue=default&limit=4", "queue=paused", "state=dead&kind=ledger", "error=REFUSES"):
+        seen[f"the list of {query}"] = api.jobs(query)
+    for path in ("/v1/dlq/groups", "/v1/dlq/export"):
+        seen[path] = api.get(path)
+
+    counts = api.get("/v1/stats")["queues"]
+    seen["the counts"] = {queue: counts[queue] for queue in ("default", "paused")}
+    seen["the queues"] = {
+        name: {field: queue[field] for field in ("overridden", *LIVE_SETTINGS)}
+        for name, queue in api.queues().items()
+    }
+    seen["the schedules"] = {each["name"]: each for each in api.get("/v1/schedules")["schedules"]}
+    return seen
+
+
+def check_work_goes_on(api: Api, ids: dict[str, str], before: dict[str, Json], ledger: Ledger) -> None:
+    def finishes(name: str) -> None:
+        job, earlier = api.reaches(ids[name], "succeeded"), before[f"job `{name}`"]
+        expect_equal(f"the result of `{name}`", job["result"], earlier["payload"]["text"])
+        history = [run for run in earlier["attempts"] if run["outcome"]]
+        expect_none(changes(history, job["attempts"][: len(history)], f"the history of `{name}`"))
+
+    with step("delayed, retrying and running jobs finish, and a paused queue stays paused"):
+        for name in [*FALLING_DUE, "running"]:
+            finishes(name)
+        expect_equal("the state of the job in the paused queue", api.job(ids["queued"])["state"], "queued")
+
+    with step("queued jobs finish once their queue is resumed"):
+        api.call("PATCH", "/v1/queues/paused", {"paused": None})
+        finishes("queued")
+        finishes("queued-large")
+        api.lab.until("the queue is empty", lambda: api.queues()["paused"]["depth"] == 0)
+
+    with step("dead letters can be replayed and purged"):
+        api.call("POST", f"/v1/jobs/{ids['refused']}/replay")
+        finishes("refused")
+        replayed = api.call("POST", "/v1/dlq/replay", {"filter": {"error": "it fails on"}})
+        expect_equal("the jobs replayed", replayed.json()["done"], 1)
+        finishes("exhausted")
+        purged = api.call("POST", "/v1/dlq/purge", {"filter": {}})
+        expect_equal("the jobs purged", purged.json()["done"], 3)
+
+    with step("schedules go on ticking"):
+        ticks = len(api.jobs("kind=sha256"))
+        api.lab.until(
+            "two more ticks have run", lambda: len(api.jobs("kind=sha256&state=succeeded")) >= ticks + 2
+        )
+
+    with step("each of those jobs ran once, and no job ran that had ended, was cancelled or is not due"):
+        ran = sorted(run.name for run in ledger.runs() if run.worker == "new")
+        expect_equal("the jobs that the new worker ran", ran, sorted([*UNFINISHED, "refused", "exhausted"]))
+
+    with step("the doctor finds no problem"):
+        findings = api.get("/v1/doctor")["findings"]
+        expect_none(json.dumps(finding) for finding in findings if finding["severity"] == "problem")
