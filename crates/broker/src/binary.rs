@@ -159,10 +159,9 @@ impl Binary {
     }
 }
 
+/// A relative folder on the `PATH` is passed over, since it would run whatever the current one holds.
 fn on_path(program: &Path) -> Vec<PathBuf> {
-    let folders = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&folders).filter(|folder| folder.is_absolute());
-    folders.map(|folder| folder.join(program)).filter(|path| path.is_file()).collect()
+    which::which_all_global(program).into_iter().flatten().filter(|path| path.is_absolute()).collect()
 }
 
 impl fmt::Display for Source {

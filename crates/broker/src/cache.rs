@@ -81,11 +81,5 @@ fn folder() -> io::Result<PathBuf> {
     if let Some(chosen) = env::var_os("JETJOBS_CACHE_DIR").filter(|chosen| !chosen.is_empty()) {
         return std::path::absolute(chosen);
     }
-    let usual = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
-    env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|caches| caches.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(usual)))
-        .map(|caches| caches.join("jetjobs"))
-        .ok_or_else(|| io::Error::other("this user has no home folder"))
+    Ok(dirs::cache_dir().ok_or_else(|| io::Error::other("this user has no home folder"))?.join("jetjobs"))
 }

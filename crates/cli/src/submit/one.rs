@@ -46,7 +46,10 @@ impl Args {
     pub async fn run(self, api: &Api, fields: Fields, wait: bool, json: bool) -> anyhow::Result<ExitCode> {
         let (kind, fields) = (self.kind.as_deref().unwrap_or_default(), fields.with("key", json!(self.key)));
         let payload = self.read_payload()?;
-        let by_name = self.payload_file.as_deref().map(media_type);
+        let by_name = self
+            .payload_file
+            .as_ref()
+            .map(|file| mime_guess::from_path(file).first_raw().unwrap_or("application/octet-stream"));
         let answer = match self.content_type.as_deref().or(by_name).unwrap_or(JSON) {
             JSON => api.submit(fields.job(kind, parse::payload(&payload)?)).await,
             _ if fields.has("backoff") => {
@@ -117,21 +120,4 @@ async fn show_result(api: &Api, job: &JobInfo, json: bool) -> anyhow::Result<()>
         _ => {}
     }
     Ok(())
-}
-
-fn media_type(path: &Path) -> &'static str {
-    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str().unwrap_or_default() {
-        "json" => JSON,
-        "csv" => "text/csv",
-        "gif" => "image/gif",
-        "html" => "text/html",
-        "jpeg" | "jpg" => "image/jpeg",
-        "pdf" => "application/pdf",
-        "png" => "image/png",
-        "txt" => "text/plain",
-        "webp" => "image/webp",
-        "xml" => "application/xml",
-        "zip" => "application/zip",
-        _ => "application/octet-stream",
-    }
 }

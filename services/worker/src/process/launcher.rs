@@ -7,7 +7,6 @@ use std::{
 };
 
 use jetjobs_runtime::{ConfigError, config::Program};
-use nix::unistd::{AccessFlags, access};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 use super::{Group, Guardian, SHELL};
@@ -97,23 +96,15 @@ fn is_withheld(variable: &str) -> bool {
 fn find(program: &Program, dir: &Path) -> Result<PathBuf, String> {
     let name = program.argv.first().map_or("", String::as_str);
     let search = program.env.get("PATH").map(|path| path.expose().into()).or_else(|| env::var_os("PATH"));
-    let candidates: Vec<_> = if name.contains('/') {
-        vec![dir.join(name)]
-    } else {
-        let search = search.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-        env::split_paths(&search).map(|folder| dir.join(folder).join(name)).collect()
-    };
-    let files: Vec<_> = candidates.into_iter().filter(|path| path.is_file()).collect();
-    match (files.iter().find(|path| access(*path, AccessFlags::X_OK).is_ok()), files.first()) {
-        (Some(found), _) => path::absolute(found).map_err(|error| error.to_string()),
-        (None, Some(file)) => Err(format!("{} is not executable", file.display())),
+    let search = search.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let dir = path::absolute(dir).map_err(|error| error.to_string())?;
+    which::which_in(name, Some(search), &dir).map_err(|_| match name.split_once(' ') {
+        _ if name.contains('/') && dir.join(name).is_file() => format!("{name} is not executable"),
         // The rest is left out, as arguments may be secret.
-        (None, None) => Err(match name.split_once(' ') {
-            Some((first, _)) => {
-                format!("no program is called \"{first} ...\"; give each argument as an item of the list")
-            }
-            None if name.contains('/') => format!("{} does not exist", dir.join(name).display()),
-            None => format!("{name} is not on the PATH"),
-        }),
-    }
+        Some((first, _)) => {
+            format!("no program is called \"{first} ...\"; give each argument as an item of the list")
+        }
+        None if name.contains('/') => format!("{} does not exist", dir.join(name).display()),
+        None => format!("{name} is not on the PATH, or is not executable"),
+    })
 }
