@@ -1,10 +1,16 @@
 //! Decides whether a file is JSON or a table, and what a JSON array in it stands for.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use serde::de::IgnoredAny;
 
-use super::{Error, Options, json::Arrays, text::Text};
+use super::{
+    Error, Options,
+    json::{self, Arrays},
+    text::Text,
+};
+
+const LOOK_AHEAD: usize = 100;
 
 /// The formats of a file of jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -36,48 +42,47 @@ impl Shape {
     /// `--format` is obeyed. A file's extension is only a hint, as files are often misnamed.
     pub(super) fn detect(text: &mut Text, named: Option<Format>, options: &Options) -> Result<Self, Error> {
         let has_kind = options.kind.is_some();
-        let elements = if has_kind { Arrays::OneList } else { Arrays::Lists };
         match options.format {
             Some(Format::Jsonl) if has_kind => return Ok(Self::Json(Arrays::Payloads)),
             Some(Format::Jsonl | Format::Json) => return Ok(Self::Json(Arrays::Lists)),
             Some(table) => return Ok(Self::Table(Some(table))),
             None => {}
         }
-
-        let mut lines = 1;
-        let (mut ahead, opening) = loop {
-            let sample = text.sample(lines)?;
-            let mut ahead = sample.text();
-            super::json::skip_filler(&mut ahead)?;
-            match ahead.peek()? {
-                None if !sample.is_whole && lines < 100 => lines += 1,
-                opening => break (ahead, opening),
-            }
-        };
+        // A line at a time, so that the first job from a slow pipe does not wait for others.
+        let mut starts = (1..=LOOK_AHEAD).map(|lines| start_of(text, lines));
+        let (start, line) = starts
+            .find(|start| !matches!(start, Ok((bytes, _)) if bytes.is_empty()))
+            .transpose()?
+            .unwrap_or_default();
         let is_json = match named {
             Some(Format::Jsonl | Format::Json) => true,
-            Some(Format::Csv | Format::Tsv) => ahead.starts_with(b"{\"")? || ahead.starts_with(b"[{")?,
-            None => matches!(opening, Some(b'{' | b'[') | None),
+            Some(Format::Csv | Format::Tsv) => start.starts_with(b"{\"") || start.starts_with(b"[{"),
+            None => matches!(start.first(), Some(b'{' | b'[') | None),
         };
-        match opening {
+        match start.first() {
             _ if !is_json => Ok(Self::Table(named)),
-            _ if !has_kind => Ok(Self::Json(elements)),
-            Some(b'[') => match (named == Some(Format::Jsonl), starts_with_two_values(text, lines + 1)?) {
-                (true, true) => Ok(Self::Json(Arrays::Payloads)),
-                (false, false) => Ok(Self::Json(elements)),
-                _ => Err(Error::at(ahead.line(), super::json::ARRAY_IS_AMBIGUOUS)),
-            },
+            _ if !has_kind => Ok(Self::Json(Arrays::Lists)),
+            Some(b'[') => {
+                match (named == Some(Format::Jsonl), has_two_values(&start_of(text, LOOK_AHEAD)?.0)) {
+                    (true, true) => Ok(Self::Json(Arrays::Payloads)),
+                    (false, false) => Ok(Self::Json(Arrays::OneList)),
+                    _ => Err(Error::at(line, json::ARRAY_IS_AMBIGUOUS)),
+                }
+            }
             _ => Ok(Self::Json(Arrays::Payloads)),
         }
     }
 }
 
-fn starts_with_two_values(text: &mut Text, lines: usize) -> Result<bool, Error> {
-    let mut ahead = text.sample(lines)?.text();
-    super::json::skip_filler(&mut ahead)?;
-    let rest = ahead.sample(0)?.bytes;
-    let mut values = serde_json::Deserializer::from_slice(&rest).into_iter::<IgnoredAny>();
-    let is_complete = matches!(values.next(), Some(Ok(_)));
-    Ok(is_complete
-        && rest[values.byte_offset()..].trim_ascii_start().first().is_some_and(|next| b"[{\"".contains(next)))
+/// The first `lines` without what JSON would skip, and the line on which the rest begins.
+fn start_of(text: &mut Text, lines: usize) -> io::Result<(Vec<u8>, u64)> {
+    let mut ahead = Text::of(&text.sample(lines)?, 1);
+    json::skip_filler(&mut ahead)?;
+    Ok((ahead.sample(lines)?, ahead.line))
+}
+
+fn has_two_values(json: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(json).into_iter::<IgnoredAny>();
+    matches!(values.next(), Some(Ok(_)))
+        && matches!(json[values.byte_offset()..].trim_ascii_start(), [b'[' | b'{' | b'"', ..])
 }

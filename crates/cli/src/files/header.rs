@@ -1,6 +1,6 @@
 //! Gives every column of a table a name of its own, so that no cell is lost.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 
 use super::{Error, Item, request::quoted};
 
@@ -12,10 +12,7 @@ pub(super) struct Column {
     pub(super) is_named: bool,
 }
 
-pub(super) fn columns(names: &[String], line: u64, notes: &mut VecDeque<Item>) -> Result<Vec<Column>, Error> {
-    if names.iter().any(|name| name.contains('\0')) {
-        return Err(Error::at(line, "this is not text. If it is UTF-16, pass --encoding utf-16le"));
-    }
+pub(super) fn columns(names: &[String], line: u64, notes: &mut Vec<Item>) -> Vec<Column> {
     let names: Vec<_> = names.iter().map(|name| name.trim()).collect();
     let written: HashSet<_> = names.iter().copied().collect();
     let mut taken = HashSet::new();
@@ -30,15 +27,12 @@ pub(super) fn columns(names: &[String], line: u64, notes: &mut VecDeque<Item>) -
                 suffix += 1;
             }
             let why = if is_named { "repeats a name" } else { "has no name" };
-            notes.push_back(Item::Note {
-                line,
-                text: format!("column {number} {why}, and is read as {name:?}"),
-            });
+            notes.push(Item::Note { line, text: format!("column {number} {why}, and is read as {name:?}") });
         }
         taken.insert(name.clone());
         columns.push(Column { field: quoted(&name), name, is_named });
     }
-    Ok(columns)
+    columns
 }
 
 /// The column of this name, in any letter case if that leaves no doubt.

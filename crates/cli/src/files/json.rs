@@ -1,18 +1,20 @@
-//! Splits JSON Lines, concatenated JSON and JSON arrays into items.
-//!
-//! This only finds where each item ends, which a parser cannot do after an error; serde_json then
-//! judges the item.
+//! Reads JSON Lines, JSON values that span lines, and JSON arrays, an item at a time.
 
-use std::{collections::VecDeque, io};
+use std::io::{self, BufRead, Read};
 
 use serde::de::IgnoredAny;
+use serde_json::Deserializer;
 
-use super::{Error, Item, MAX_ROW_BYTES, Options, encoding::Decoder, request, text::Text, too_large};
+use super::{
+    Error, Item, MAX_ROW_BYTES, Options, request,
+    text::{Text, line_ends},
+    too_large,
+};
 
 pub(super) const ARRAY_IS_AMBIGUOUS: &str = "this array could be one payload or a list of them. Pass \
                                              --format jsonl for a job per array, or --format json for a job per element";
-/// Starts each item of an RFC 7464 sequence, as `jq --seq` writes them.
-const RECORD_SEPARATOR: u8 = 0x1e;
+/// The lines that the parser took for part of a broken one are read again. The bound keeps that linear.
+const MAX_REREAD_LINES: u64 = 8;
 
 /// What an array at the top level stands for.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,71 +26,43 @@ pub(super) enum Arrays {
 }
 
 pub(super) struct Values {
-    text: Text,
-    decoder: Decoder,
-    arrays: Arrays,
+    pub(super) text: Text,
+    pub(super) options: Options,
+    pub(super) arrays: Arrays,
     /// The line that opened the list being read.
-    list: Option<u64>,
-    kind: Option<String>,
-    key_field: Option<String>,
+    pub(super) list: Option<u64>,
 }
 
 impl Values {
-    pub(super) fn new(text: Text, decoder: Decoder, arrays: Arrays, options: &Options) -> Self {
-        Self {
-            text,
-            decoder,
-            arrays,
-            list: None,
-            kind: options.kind.clone(),
-            key_field: options.key_column.clone(),
-        }
-    }
-
-    /// Moves one step, which yields at most one row. False at the end of the file.
-    pub(super) fn read(&mut self, out: &mut VecDeque<Item>) -> Result<bool, Error> {
-        skip_filler(&mut self.text)?;
-        let line = self.text.line();
-        match (self.text.peek()?, self.list) {
-            (None, None) => return Ok(false),
-            (None, Some(opened)) => return Err(cut_short(line, opened)),
-            (Some(b','), _) => drop(self.text.take()?),
-            (Some(b'['), None) if self.arrays != Arrays::Payloads => {
-                self.text.take()?;
-                self.list = Some(line);
+    pub(super) fn read(&mut self) -> Result<Option<Item>, Error> {
+        loop {
+            skip_filler(&mut self.text)?;
+            let line = self.text.line;
+            match (self.text.peek()?, self.list) {
+                (None, None) => return Ok(None),
+                (None, Some(opened)) => return Err(cut_short(line, opened)),
+                (Some(b','), _) => {}
+                (Some(b'['), None) if self.arrays != Arrays::Payloads => self.list = Some(line),
+                (Some(b']'), Some(_)) => self.list = None,
+                (Some(_), _) => {
+                    return Ok(Some(Item::new(line, self.item()?.and_then(|json| self.request(json)))));
+                }
             }
-            (Some(b']'), Some(_)) => {
-                self.text.take()?;
-                self.list = None;
+            self.text.consume(1);
+            if self.arrays == Arrays::OneList && self.list.is_none() {
                 skip_filler(&mut self.text)?;
-                if self.arrays == Arrays::OneList && self.text.peek()?.is_some() {
+                if self.text.peek()?.is_some() {
                     return Err(Error::at(line, format!("more follows, so {ARRAY_IS_AMBIGUOUS}")));
                 }
             }
-            (Some(_), _) => {
-                let bytes = self.scan()?;
-                let json = match bytes.len() > MAX_ROW_BYTES {
-                    true => Err(too_large()),
-                    false => self.decoder.decode(bytes, line, out)?,
-                };
-                out.push_back(match json.and_then(|json| self.request(&json, line)) {
-                    Ok(request) => Item::Job { line, request },
-                    Err(reason) => Item::Bad { line, reason },
-                });
-            }
         }
-        Ok(true)
     }
 
-    fn request(&self, json: &str, line: u64) -> Result<String, String> {
-        serde_json::from_str::<IgnoredAny>(json).map_err(|error| describe(&error, line))?;
-        // In valid JSON a line break is never inside a string.
-        let json = json.trim_ascii_end().replace('\n', "");
-        match &self.kind {
-            Some(kind) => {
-                let key = self.key_field.as_ref().map(|field| request::key_in(&json, field)).transpose()?;
-                request::for_payload(kind, key.as_deref(), &json)
-            }
+    fn request(&self, json: String) -> Result<String, String> {
+        let Options { kind, key_column, .. } = &self.options;
+        let key = key_column.as_ref().map(|field| request::key_in(&json, field)).transpose()?;
+        match kind {
+            Some(kind) => request::for_payload(kind, key.as_deref(), &json),
             None if json.starts_with('{') => Ok(json),
             None => {
                 Err(r#"a job is an object like {"kind": ..., "payload": ...}; for payloads, pass --kind"#
@@ -97,150 +71,101 @@ impl Values {
         }
     }
 
-    /// Takes one item, valid or not, keeping at most one byte over the limit.
-    fn scan(&mut self) -> Result<Vec<u8>, Error> {
-        let (line, column) = (self.text.line(), self.text.column());
-        let in_list = self.list.is_some();
-        let mut item = Scan::default();
-        let is_closed = loop {
-            let Some(byte) = self.text.peek()? else { break !item.is_open() };
-            if !item.is_open() && item.previous != 0 && self.ends_before(byte, &item)? {
-                break true;
-            }
-            if byte == b'\n' {
-                if item.in_string {
-                    break false;
+    /// The next value as it is written, on one line. The inner error spoils one row; the outer one, the file.
+    fn item(&mut self) -> Result<Result<String, String>, Error> {
+        let (line, mut bytes) = (self.text.line, Vec::new());
+        let source = Copied(&mut self.text, &mut bytes);
+        let mut values = Deserializer::from_reader(source).into_iter::<IgnoredAny>();
+        let (parsed, end) = (values.next(), values.byte_offset());
+        let reason = match parsed {
+            Some(Err(error)) if error.is_io() => return Err(io::Error::from(error).into()),
+            _ if bytes.len() > MAX_ROW_BYTES => too_large(),
+            Some(Err(error)) => describe(&error, line),
+            _ => {
+                // The parser reads a byte too far to see where a number ends.
+                self.text.put_back(&bytes.split_off(end));
+                if self.ends_cleanly(&bytes)? {
+                    // In valid JSON a line break is never inside a string.
+                    return Ok(Ok(self.text.check(&bytes, line)?.replace('\n', "")));
                 }
-                let was_one_line = self.text.line() == line;
-                let length = item.bytes.len();
-                while let Some(space @ (b' ' | b'\t' | b'\n')) = self.text.peek()? {
-                    item.push(space);
-                    self.text.take()?;
-                }
-                let is_indented = self.text.column() > column;
-                if !self
-                    .text
-                    .peek()?
-                    .is_some_and(|next| in_list || is_indented || item.goes_on(next, was_one_line))
-                {
-                    item.bytes.truncate(length);
-                    if was_one_line && !in_list {
-                        return Ok(item.bytes);
-                    }
-                    break false;
-                }
-            } else {
-                item.push(byte);
-                self.text.take()?;
+                "invalid JSON: other text follows the item".to_owned()
             }
         };
-
-        // One broken line spoils only itself. Anywhere else, the next item's start is unknown.
-        if !is_closed && (in_list || self.text.line() > line) {
-            let cause =
-                serde_json::from_slice::<IgnoredAny>(&item.bytes).err().map(|error| describe(&error, line));
-            let cause = cause.unwrap_or_else(too_large);
-            return Err(Error::at(
-                line,
-                format!("this item never closes, so nothing after it is read: {cause}"),
-            ));
+        if self.passes_broken_line(bytes, line)? && self.list.is_none() {
+            return Ok(Err(reason));
         }
+        Err(Error::at(
+            line,
+            format!("{reason}. Where the next item starts is unknown, so the rest is not read"),
+        ))
+    }
+
+    /// Stray text spoils the item before it, which may be only a part of what was meant.
+    fn ends_cleanly(&mut self, item: &[u8]) -> Result<bool, Error> {
         if let Some(opened) = self.list {
             skip_filler(&mut self.text)?;
-            // A number may have lost its last digits.
-            if self.text.peek()?.is_none() && item.previous.is_ascii_digit() {
-                return Err(cut_short(line, opened));
-            }
-            if !matches!(self.text.peek()?, Some(b',' | b']' | b'{') | None) {
-                let reason =
-                    format!("a comma or ] must follow the item from line {line}; fix the array here");
-                return Err(Error::at(self.text.line(), reason));
-            }
+            return match self.text.peek()? {
+                // A number may have lost its last digits.
+                None if item.last().is_some_and(u8::is_ascii_digit) => Err(cut_short(self.text.line, opened)),
+                next => Ok(matches!(next, Some(b',' | b']' | b'{') | None)),
+            };
         }
-        Ok(item.bytes)
+        self.text.skip_any(b" \t,\x1a")?;
+        let is_joined = matches!(item.last(), Some(b'}' | b']'))
+            && (self.text.skip("\u{feff}")? || matches!(self.text.peek()?, Some(b'{' | b'[')));
+        Ok(is_joined || matches!(self.text.peek()?, Some(b'\n') | None) || skip_comment(&mut self.text)?)
     }
 
-    /// Whether a balanced item stops at `next`. Stray text after it stays part of it, to spoil it.
-    fn ends_before(&mut self, next: u8, item: &Scan) -> io::Result<bool> {
-        if self.list.is_some() {
-            return Ok(matches!(next, b'\n' | b',' | b']' | b':' | b'/'));
+    /// Goes to the line after the start of a broken item, and says whether that begins a new one. In an
+    /// item that spans lines it does not, and the item's parts must not become jobs.
+    fn passes_broken_line(&mut self, mut taken: Vec<u8>, line: u64) -> Result<bool, Error> {
+        let spanned = line_ends(taken.trim_ascii_end());
+        if !taken.ends_with(b"\n") {
+            self.text.read_line_into(&mut taken)?;
         }
-        let is_container =
-            matches!((item.bytes.first(), item.previous), (Some(b'{'), b'}') | (Some(b'['), b']'));
-        let mut ends = next == b'\n';
-        if is_container && !item.has_strays {
-            for follower in
-                [&b"{"[..], b"[", b"//", b",\n", b",\r", b", \n", b",{", b", {", "\u{feff}".as_bytes()]
-            {
-                ends = ends || self.text.starts_with(follower)?;
-            }
+        if taken.len() <= MAX_ROW_BYTES {
+            self.text.check(&taken, line)?;
         }
-        Ok(ends)
-    }
-}
-
-/// Follows the strings and brackets of one item.
-#[derive(Default)]
-struct Scan {
-    bytes: Vec<u8>,
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
-    /// The last byte that was not white space, or 0 before the first.
-    previous: u8,
-    /// Whether something came after the item had closed.
-    has_strays: bool,
-}
-
-impl Scan {
-    fn is_open(&self) -> bool {
-        self.depth > 0 || self.in_string
-    }
-
-    fn push(&mut self, byte: u8) {
-        if self.bytes.len() <= MAX_ROW_BYTES {
-            self.bytes.push(byte);
+        match taken.iter().position(|&byte| byte == b'\n') {
+            Some(end) => self.text.put_back(&taken[end..]),
+            None => drop(self.text.skip_until(b'\n')?),
         }
-        if byte.is_ascii_whitespace() {
-            self.escaped = false;
-            return;
-        }
-        self.has_strays |= self.previous != 0 && !self.is_open();
-        self.previous = byte.max(1);
-        match (self.in_string, byte) {
-            (true, _) if self.escaped => self.escaped = false,
-            (true, b'\\') => self.escaped = true,
-            (_, b'"') => self.in_string = !self.in_string,
-            (false, b'{' | b'[') => self.depth += 1,
-            (false, b'}' | b']') => self.depth = self.depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-
-    /// Whether a line that is not indented, and starts with `next`, belongs to this open item. If
-    /// not, the item was cut short, and must not swallow the good rows below it.
-    fn goes_on(&self, next: u8, is_one_line: bool) -> bool {
-        let is_laid_out = !is_one_line || self.bytes.trim_ascii_end().len() == 1;
-        match next {
-            b'}' | b']' | b',' => true,
-            b'"' if matches!(self.previous, b',' | b'{') => true,
-            _ => is_laid_out && matches!(self.previous, b':' | b',' | b'['),
-        }
+        self.text.skip_any(b"\n")?;
+        let next = self.text.sample(1)?;
+        let is_part =
+            matches!(next.first(), Some(b' ' | b'\t' | b',' | b'}' | b']')) && !next.trim_ascii().is_empty();
+        Ok(!is_part && (spanned == 0 || (spanned <= MAX_REREAD_LINES && next.first() == taken.first())))
     }
 }
 
-/// Skips what people and tools leave between items: white space, `//` comments and code fences.
+/// Gives the parser a byte at a time and keeps a copy, until that is more than a row may hold.
+struct Copied<'a>(&'a mut Text, &'a mut Vec<u8>);
+
+impl Read for Copied<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let ([slot, ..], ..=MAX_ROW_BYTES) = (buffer, self.1.len()) else { return Ok(0) };
+        let Some(byte) = self.0.next_byte()? else { return Ok(0) };
+        *slot = byte;
+        self.1.push(byte);
+        Ok(1)
+    }
+}
+
+/// Skips what people and tools leave between items: white space, comments, the separators of `jq --seq`,
+/// and the marks that begin and end a file, which joining files leaves in the middle.
 pub(super) fn skip_filler(text: &mut Text) -> io::Result<()> {
     loop {
-        text.skip_file_marks()?;
-        if text.starts_with(b"//")? || text.starts_with(b"```")? {
-            text.skip_line()?;
-        } else if text.peek()?.is_some_and(|byte| byte.is_ascii_whitespace() || byte == RECORD_SEPARATOR) {
-            text.take()?;
-        } else {
+        text.skip_any(b" \t\n\x1a\x1e")?;
+        if !text.skip("\u{feff}")? && !skip_comment(text)? {
             return Ok(());
         }
     }
+}
+
+/// A code fence counts as a comment.
+fn skip_comment(text: &mut Text) -> io::Result<bool> {
+    let is_comment = text.skip("//")? || text.skip("```")?;
+    is_comment.then(|| text.skip_until(b'\n')).transpose().and(Ok(is_comment))
 }
 
 fn cut_short(line: u64, opened: u64) -> Error {
@@ -251,8 +176,9 @@ fn cut_short(line: u64, opened: u64) -> Error {
 fn describe(error: &serde_json::Error, first_line: u64) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-    match error.line() as u64 {
-        0 | 1 => format!("invalid JSON: {cause} at byte {} of the item", error.column()),
-        nth => format!("invalid JSON: {cause} at line {}, column {}", first_line + nth - 1, error.column()),
+    match (error.line() as u64, error.column()) {
+        (nth @ 2.., 0) => format!("invalid JSON: it breaks off at the end of line {}", first_line + nth - 2),
+        (..2, column) => format!("invalid JSON: {cause} at byte {column} of the item"),
+        (nth, column) => format!("invalid JSON: {cause} at line {}, column {column}", first_line + nth - 1),
     }
 }

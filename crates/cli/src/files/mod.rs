@@ -4,7 +4,6 @@
 //! had to be assumed is an [`Item::Note`]. Where the file could mean two things, reading stops with
 //! an [`Error`] that names the line and the fix.
 
-mod encoding;
 mod format;
 mod header;
 mod json;
@@ -17,19 +16,16 @@ mod tests;
 mod text;
 
 use std::{
-    collections::VecDeque,
     fs::File,
     io::{self, Read},
+    iter,
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
 };
 
-use encoding::Decoder;
+use encoding_rs::Encoding;
 pub use format::Format;
 use format::Shape;
+use indicatif::ProgressBar;
 use json::Values;
 use table::Table;
 use text::Text;
@@ -50,12 +46,12 @@ pub struct Options {
     /// The file's format [default: by its name and content]
     #[arg(long)]
     pub format: Option<Format>,
-    /// The file's encoding, such as windows-1251 or shift_jis [default: Unicode or Windows-1252]
-    #[arg(long, value_name = "NAME", value_parser = encoding::by_name)]
-    pub encoding: Option<&'static encoding_rs::Encoding>,
+    /// The file's encoding, such as windows-1252 or shift_jis [default: by its byte order mark, else UTF-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding_by_name)]
+    pub encoding: Option<&'static Encoding>,
     /// What separates a table's cells: one character, or "tab" [default: detected]
     #[arg(long, value_name = "CHAR", value_parser = layout::delimiter_by_name)]
-    pub delimiter: Option<u8>,
+    pub delimiter: Option<char>,
     /// The line that names a table's columns; every row below it is a job [default: detected]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub header_line: Option<u64>,
@@ -64,27 +60,18 @@ pub struct Options {
 /// One thing read from a file. Lines count from 1, and name where the row starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item<Request = String> {
-    /// A job to submit.
-    Job {
-        /// Where it starts.
-        line: u64,
-        /// As it is read, a JSON object on one line.
-        request: Request,
-    },
+    /// As it is read, the request is a JSON object on one line.
+    Job { line: u64, request: Request },
     /// A row that is not submitted.
-    Bad {
-        /// Where it starts.
-        line: u64,
-        /// What is wrong with it.
-        reason: String,
-    },
+    Bad { line: u64, reason: String },
     /// An assumption that the user should see. It is not a failure.
-    Note {
-        /// The line that led to it.
-        line: u64,
-        /// What was assumed.
-        text: String,
-    },
+    Note { line: u64, text: String },
+}
+
+impl<Request> Item<Request> {
+    pub fn new(line: u64, request: Result<Request, String>) -> Self {
+        request.map_or_else(|reason| Self::Bad { line, reason }, |request| Self::Job { line, request })
+    }
 }
 
 /// Why the rest of a file is not read.
@@ -98,12 +85,7 @@ pub enum Error {
     NeedsKind,
     /// Going on would take a guess.
     #[error("line {line}: {reason}")]
-    Unreadable {
-        /// Where reading stopped.
-        line: u64,
-        /// The cause and the fix.
-        reason: String,
-    },
+    Unreadable { line: u64, reason: String },
 }
 
 impl Error {
@@ -112,102 +94,47 @@ impl Error {
     }
 }
 
-/// How much of a file has been read. Clones follow the same file, from any thread.
-#[derive(Clone, Debug, Default)]
-pub struct Progress {
-    read: Arc<AtomicU64>,
-    total: Option<u64>,
-}
+/// The items of a file, in order. They end after the first error, and block while they are read.
+pub type Items = Box<dyn Iterator<Item = Result<Item, Error>> + Send>;
 
-impl Progress {
-    /// Bytes taken from the file so far.
-    pub fn bytes_read(&self) -> u64 {
-        self.read.load(Ordering::Relaxed)
+/// Opens `path`, or standard input if it is `-`, and reads far enough to know its layout. `progress`
+/// follows the bytes that are read.
+pub fn open(path: &Path, options: &Options, progress: &ProgressBar) -> Result<Items, Error> {
+    if path == "-" {
+        return read(io::stdin(), None, options);
     }
-
-    /// The file's size, unless it is a stream.
-    pub fn total_bytes(&self) -> Option<u64> {
-        self.total
+    let file = File::open(path)?;
+    if let Some(about) = file.metadata().ok().filter(|about| about.is_file()) {
+        progress.set_length(about.len());
     }
+    read(progress.wrap_read(file), Format::by_extension(path), options)
 }
 
-/// The items of a file, in order. It ends after its first error, and it blocks while it reads.
-pub struct JobFile {
-    rows: Option<Rows>,
-    ready: VecDeque<Item>,
-    progress: Progress,
-}
-
-enum Rows {
-    Json(Values),
-    Table(Table),
-}
-
-impl JobFile {
-    /// Opens `path`, or standard input if it is `-`, and reads far enough to know its layout.
-    pub fn open(path: &Path, options: &Options) -> Result<Self, Error> {
-        if path == Path::new("-") {
-            return Self::new(io::stdin(), None, None, options);
+fn read(file: impl Read + Send + 'static, named: Option<Format>, options: &Options) -> Result<Items, Error> {
+    if options.key_column.is_some() && options.kind.is_none() {
+        return Err(Error::NeedsKind);
+    }
+    let (mut text, mut notes) = (Text::open(file, options.encoding)?, Vec::new());
+    let rows: Items = match Shape::detect(&mut text, named, options)? {
+        Shape::Json(arrays) => {
+            let mut values = Values { text, options: options.clone(), arrays, list: None };
+            Box::new(iter::from_fn(move || values.read().transpose()))
         }
-        let file = File::open(path)?;
-        let size = Some(file.metadata()?).filter(|about| about.is_file()).map(|about| about.len());
-        Self::new(file, size, Format::by_extension(path), options)
-    }
-
-    /// A handle for a progress bar.
-    pub fn progress(&self) -> Progress {
-        self.progress.clone()
-    }
-
-    fn new(
-        source: impl Read + Send + 'static,
-        total: Option<u64>,
-        named: Option<Format>,
-        options: &Options,
-    ) -> Result<Self, Error> {
-        if options.key_column.is_some() && options.kind.is_none() {
-            return Err(Error::NeedsKind);
+        Shape::Table(format) => {
+            let mut table = Table::open(text, format, options, &mut notes)?;
+            Box::new(iter::from_fn(move || table.as_mut()?.read().transpose()))
         }
-        let progress = Progress { total, ..Progress::default() };
-        let (source, decoder) = Decoder::open(Counted(source, progress.clone()), options.encoding)?;
-        let mut text = Text::new(source);
-        let mut ready = VecDeque::new();
-        let rows = match Shape::detect(&mut text, named, options)? {
-            Shape::Json(arrays) => Some(Rows::Json(Values::new(text, decoder, arrays, options))),
-            Shape::Table(format) => Table::open(text, decoder, format, options, &mut ready)?.map(Rows::Table),
-        };
-        Ok(Self { rows, ready, progress })
-    }
+    };
+    let mut has_failed = false;
+    let mut items = notes.into_iter().map(Ok).chain(rows);
+    Ok(Box::new(iter::from_fn(move || {
+        (!has_failed).then(|| items.next())?.inspect(|item| has_failed = item.is_err())
+    })))
 }
 
-impl Iterator for JobFile {
-    type Item = Result<Item, Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.is_empty() {
-            let more = match self.rows.as_mut()? {
-                Rows::Json(values) => values.read(&mut self.ready),
-                Rows::Table(table) => table.read(&mut self.ready),
-            };
-            if !matches!(more, Ok(true)) {
-                self.rows = None;
-            }
-            if let Err(error) = more {
-                return Some(Err(error));
-            }
-        }
-        self.ready.pop_front().map(Ok)
-    }
-}
-
-struct Counted<R>(R, Progress);
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        self.1.read.fetch_add(count as u64, Ordering::Relaxed);
-        Ok(count)
-    }
+fn encoding_by_name(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("unknown; examples are utf-8, windows-1252, windows-1251, macintosh, shift_jis, gbk, euc-kr")
 }
 
 fn too_large() -> String {

@@ -7,68 +7,97 @@ use super::{Error, MAX_ROW_BYTES, text::Text, too_large};
 
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;
+const UNCLOSED: &str = "a quote opens here and is not properly closed, so the rows below cannot be told apart. \
+                        Close it, and write a quote inside a cell as \"\"";
 
+#[derive(Default)]
 pub(super) struct Record {
     pub(super) line: u64,
-    pub(super) cells: Vec<Vec<u8>>,
+    pub(super) last_line: u64,
+    pub(super) cells: Vec<String>,
     /// Why the cells cannot be trusted.
     pub(super) flaw: Option<String>,
+    size: usize,
 }
 
 impl Record {
-    /// Spaces around a cell are dropped, unless they are inside its quotes.
-    pub(super) fn read(text: &mut Text, delimiter: u8) -> Result<Option<Self>, Error> {
-        text.skip_file_marks()?;
-        if text.peek()?.is_none() {
-            return Ok(None);
+    /// The next row that holds something.
+    pub(super) fn read(text: &mut Text, delimiter: char) -> Result<Option<Self>, Error> {
+        while text.peek()?.is_some() {
+            let mut row = Self { line: text.line, ..Self::default() };
+            row.split(text, delimiter)?;
+            // Such as surrounds a table that was copied from a README.
+            let is_fence = matches!(&row.cells[..], [only] if only.strip_prefix("```").is_some_and(|tag| tag.chars().all(char::is_alphabetic)));
+            if row.flaw.is_some() || (row.extent() > 0 && !is_fence) {
+                return Ok(Some(row));
+            }
         }
-        let is_padding = |byte| byte != delimiter && matches!(byte, b' ' | b'\t');
-        let ends_cell = |byte| byte == delimiter || byte == b'\n';
-        let mut record = Self { line: text.line(), cells: Vec::new(), flaw: None };
-        let mut room = MAX_ROW_BYTES + 1;
-        loop {
-            let mut cell = Vec::new();
-            let mut keep = |byte| {
-                if room > 0 {
-                    room -= 1;
-                    cell.push(byte);
-                }
-            };
-            text.skip_while(is_padding)?;
-            if text.peek()? == Some(b'"') {
-                let opened = text.line();
-                let is_closed = read_quoted(text, keep)?;
-                text.skip_while(is_padding)?;
-                let is_clean = text.peek()?.is_none_or(ends_cell);
-                if !is_closed || (!is_clean && text.line() > opened) {
-                    let reason = "a quote opens here and is not properly closed, so the rows below cannot be told \
-                                  apart. Close it, and write a quote inside a cell as \"\"";
-                    return Err(Error::at(opened, reason));
-                }
-                if !is_clean {
-                    let column = record.cells.len() + 1;
-                    record.flaw = Some(format!(
-                        "cell {column} goes on after its closing quote; write a quote inside a cell as \"\""
-                    ));
-                    text.skip_while(|byte| !ends_cell(byte))?;
-                }
-            } else {
-                while let Some(byte) = text.peek()?.filter(|&byte| !ends_cell(byte)) {
-                    keep(byte);
-                    text.take()?;
-                }
-                cell.truncate(cell.trim_ascii_end().len());
-            }
+        Ok(None)
+    }
 
-            if room == 0 {
-                record.flaw.get_or_insert_with(too_large);
-            } else if record.cells.len() == MAX_COLUMNS {
-                record.flaw.get_or_insert_with(|| format!("the row has more than {MAX_COLUMNS} cells"));
-            } else {
-                record.cells.push(cell);
+    /// Spaces around a cell are dropped, unless they are inside its quotes.
+    fn split(&mut self, text: &mut Text, delimiter: char) -> Result<(), Error> {
+        let is_padding = |c| c != delimiter && matches!(c, ' ' | '\t');
+        let mut line = self.read_line(text)?;
+        // Joining files leaves the marks that begin and end them in the middle.
+        let mut rest = line.trim_start_matches(['\u{1a}', '\u{feff}']);
+        loop {
+            let (opened, mut quoted) = (self.last_line, None::<String>);
+            rest = rest.trim_start_matches(is_padding);
+            while let Some(inside) = rest.strip_prefix('"') {
+                // A quote that follows a closing one stands for itself.
+                quoted.iter_mut().for_each(|cell| cell.push('"'));
+                let cell = quoted.get_or_insert_default();
+                rest = inside;
+                while !rest.contains('"') {
+                    text.peek()?.ok_or_else(|| Error::at(opened, UNCLOSED))?;
+                    cell.push_str(if self.flaw.is_none() { rest } else { "" });
+                    line = self.read_line(text)?;
+                    rest = &line;
+                }
+                let (part, after) = rest.split_once('"').unwrap_or_default();
+                cell.push_str(if self.flaw.is_none() { part } else { "" });
+                rest = after;
             }
-            if text.take()? != Some(delimiter) {
-                return Ok(Some(record));
+            let (bare, next) =
+                rest.split_once(delimiter).map_or((rest, None), |(bare, next)| (bare, Some(next)));
+            let bare = bare.trim_ascii_end();
+            if quoted.is_some() && !bare.is_empty() {
+                if self.last_line > opened {
+                    return Err(Error::at(opened, UNCLOSED));
+                }
+                let column = self.cells.len() + 1;
+                self.flaw.get_or_insert_with(|| {
+                    format!(
+                        "cell {column} goes on after its closing quote; write a quote inside a cell as \"\""
+                    )
+                });
+            }
+            if self.cells.len() < MAX_COLUMNS {
+                self.cells.push(quoted.unwrap_or_else(|| bare.to_owned()));
+            } else {
+                self.flaw.get_or_insert_with(|| format!("the row has more than {MAX_COLUMNS} cells"));
+            }
+            let Some(next) = next else { return Ok(()) };
+            rest = next;
+        }
+    }
+
+    fn read_line(&mut self, text: &mut Text) -> Result<String, Error> {
+        let (mut bytes, mut quotes) = (Vec::new(), 0);
+        self.last_line = text.line;
+        self.size += text.read_line_into(&mut bytes)?;
+        if self.size > MAX_ROW_BYTES {
+            self.flaw = Some(too_large());
+        }
+        if bytes.len() <= MAX_ROW_BYTES {
+            return Ok(text.check(&bytes, self.last_line)?.to_owned());
+        }
+        // Of a line that is too long to hold, all that matters is whether it leaves a quote open.
+        loop {
+            quotes += bytes.iter().filter(|&&byte| byte == b'"').count();
+            if std::mem::take(&mut bytes).ends_with(b"\n") || text.read_line_into(&mut bytes)? == 0 {
+                return Ok("\"".repeat(quotes % 2));
             }
         }
     }
@@ -82,35 +111,10 @@ impl Record {
     pub(super) fn extent(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
-
-    pub(super) fn is_blank(&self) -> bool {
-        self.flaw.is_none() && self.extent() == 0
-    }
-
-    /// Whether this is the code fence around a table copied from a chat or a README.
-    pub(super) fn is_fence(&self) -> bool {
-        matches!(&self.cells[..], [only] if only.strip_prefix(b"```").is_some_and(|tag| tag.iter().all(u8::is_ascii_alphabetic)))
-    }
-}
-
-/// False if the file ends before the closing quote.
-fn read_quoted(text: &mut Text, mut keep: impl FnMut(u8)) -> Result<bool, Error> {
-    text.take()?;
-    while let Some(byte) = text.take()? {
-        if byte == b'"' {
-            if text.peek()? != Some(b'"') {
-                return Ok(true);
-            }
-            text.take()?;
-        }
-        keep(byte);
-    }
-    Ok(false)
 }
 
 /// Whether a cell is a number, date, address or the like, which no one would name a column.
-pub(super) fn looks_like_data(cell: &[u8]) -> bool {
-    let cell = String::from_utf8_lossy(cell);
+pub(super) fn looks_like_data(cell: &str) -> bool {
     let is_numeric = cell.contains(|c: char| c.is_ascii_digit())
         && cell.chars().all(|c| c.is_ascii_digit() || " \u{a0}.,:/+-%$€£".contains(c));
     let is_email = cell.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'));

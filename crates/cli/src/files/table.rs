@@ -1,10 +1,7 @@
 //! Turns the rows of a table into payloads: an object of text, in the order of the columns.
 
-use std::collections::VecDeque;
-
 use super::{
     Error, Format, Item, Options,
-    encoding::Decoder,
     header::{self, Column},
     layout::Layout,
     record::{Record, looks_like_data},
@@ -14,10 +11,9 @@ use super::{
 
 pub(super) struct Table {
     text: Text,
-    decoder: Decoder,
     layout: Layout,
     /// As written, to recognise it where files were joined.
-    header: Vec<Vec<u8>>,
+    header: Vec<String>,
     columns: Vec<Column>,
     kind: String,
     key: Option<usize>,
@@ -30,15 +26,14 @@ impl Table {
     /// `None` if the file holds no rows at all.
     pub(super) fn open(
         mut text: Text,
-        mut decoder: Decoder,
         format: Option<Format>,
         options: &Options,
-        notes: &mut VecDeque<Item>,
+        notes: &mut Vec<Item>,
     ) -> Result<Option<Self>, Error> {
         let Some(layout) = Layout::detect(&mut text, format, options)? else { return Ok(None) };
         let mut title = None;
         let header = loop {
-            match next_record(&mut text, layout.delimiter)? {
+            match Record::read(&mut text, layout.delimiter)? {
                 Some(row) if row.line < layout.header_line => title = title.or(Some(row.line)),
                 Some(row) => break row,
                 None => return Ok(None),
@@ -53,18 +48,16 @@ impl Table {
             let text = format!(
                 "skipped as a title, down to the header on line {line} (--header-line chooses another)"
             );
-            notes.push_back(Item::Note { line: title, text });
+            notes.push(Item::Note { line: title, text });
         }
 
         let width = header.extent().max(layout.row_extent.min(header.cells.len()));
-        let names = decode(&mut decoder, header.cells[..width].to_vec(), line, notes)?;
-        let columns = header::columns(&names.map_err(|reason| Error::at(line, reason))?, line, notes)?;
+        let columns = header::columns(&header.cells[..width], line, notes);
         let key =
             options.key_column.as_ref().map(|name| header::position(&columns, name, line)).transpose()?;
         let takes_every_row = options.header_line.is_some();
         Ok(Some(Self {
             text,
-            decoder,
             layout,
             header: header.cells,
             columns,
@@ -75,24 +68,16 @@ impl Table {
         }))
     }
 
-    /// Reads one row. False at the end of the file.
-    pub(super) fn read(&mut self, out: &mut VecDeque<Item>) -> Result<bool, Error> {
-        let row = self.ahead.take().unwrap_or_else(|| next_record(&mut self.text, self.layout.delimiter));
-        let Some(row) = row? else { return Ok(false) };
-        let line = row.line;
+    pub(super) fn read(&mut self) -> Result<Option<Item>, Error> {
+        let row = self.ahead.take().unwrap_or_else(|| Record::read(&mut self.text, self.layout.delimiter));
+        let Some(row) = row? else { return Ok(None) };
         if !self.takes_every_row && self.columns.len() > 1 && row.cells == self.header {
-            out.push_back(Item::Note { line, text: "skipped, as it repeats the header".to_owned() });
-            return Ok(true);
+            return Ok(Some(Item::Note {
+                line: row.line,
+                text: "skipped, as it repeats the header".to_owned(),
+            }));
         }
-        let cells = match self.flaw_of(&row) {
-            Some(flaw) => Err(flaw),
-            None => decode(&mut self.decoder, row.cells, line, out)?,
-        };
-        out.push_back(match cells.and_then(|cells| self.request(&cells)) {
-            Ok(request) => Item::Job { line, request },
-            Err(reason) => Item::Bad { line, reason },
-        });
-        Ok(true)
+        Ok(Some(Item::new(row.line, self.flaw_of(&row).map_or_else(|| self.request(&row.cells), Err))))
     }
 
     fn flaw_of(&mut self, row: &Record) -> Option<String> {
@@ -106,13 +91,13 @@ impl Table {
             return Some(format!("the row has only {length} of the header's {width} cells"));
         }
         if row.extent() > width || length > self.header.len().max(self.usual_padded_length()) {
-            let delimiter = char::from(self.layout.delimiter);
+            let delimiter = self.layout.delimiter;
             return Some(format!(
                 "the row has {length} cells and the header {width}; quote a cell that holds {delimiter:?}"
             ));
         }
         if !self.takes_every_row && looks_like_totals(row) {
-            let next = self.ahead.insert(next_record(&mut self.text, self.layout.delimiter));
+            let next = self.ahead.insert(Record::read(&mut self.text, self.layout.delimiter));
             if matches!(next, Ok(None)) {
                 let line = self.layout.header_line;
                 return Some(format!(
@@ -136,30 +121,10 @@ impl Table {
     }
 }
 
-fn next_record(text: &mut Text, delimiter: u8) -> Result<Option<Record>, Error> {
-    loop {
-        match Record::read(text, delimiter)? {
-            Some(row) if row.is_blank() || row.is_fence() => {}
-            other => return Ok(other),
-        }
-    }
-}
-
-fn decode(
-    decoder: &mut Decoder,
-    cells: Vec<Vec<u8>>,
-    line: u64,
-    notes: &mut VecDeque<Item>,
-) -> Result<Result<Vec<String>, String>, Error> {
-    cells.into_iter().map(|cell| decoder.decode(cell, line, notes)).collect()
-}
-
 fn looks_like_totals(row: &Record) -> bool {
     const LABELS: [&str; 6] = ["total", "totals", "grand total", "sum", "summe", "gesamt"];
     let mut filled = row.cells.iter().filter(|cell| !cell.is_empty());
-    let is_label = |cell: &Vec<u8>| {
-        let word = cell.strip_suffix(b":").unwrap_or(cell);
-        LABELS.iter().any(|label| word.eq_ignore_ascii_case(label.as_bytes()))
-    };
+    let is_label =
+        |cell: &String| LABELS.iter().any(|label| cell.trim_end_matches(':').eq_ignore_ascii_case(label));
     row.filled() > 1 && filled.next().is_some_and(is_label) && filled.all(|cell| looks_like_data(cell))
 }

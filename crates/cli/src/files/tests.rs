@@ -20,9 +20,9 @@ fn options(flags: &str) -> Options {
     <Command as clap::Parser>::parse_from(["test"].into_iter().chain(flags.split_whitespace())).options
 }
 
-fn transcript(file: Result<JobFile, Error>) -> Vec<String> {
+fn transcript(file: Result<Items, Error>) -> Vec<String> {
     let items = file.map_or_else(|error| vec![Err(error)], Iterator::collect);
-    let show = |item| match item {
+    let show = |item: Result<Item, Error>| match item {
         Ok(Item::Job { line, request }) => {
             let payload =
                 request.strip_prefix(r#"{"kind":"k","payload":"#).and_then(|rest| rest.strip_suffix('}'));
@@ -38,8 +38,8 @@ fn transcript(file: Result<JobFile, Error>) -> Vec<String> {
 fn read(name: &str, flags: &str, bytes: impl AsRef<[u8]>) -> Vec<String> {
     let (named, options) = (Format::by_extension(Path::new(name)), options(flags));
     let source = Cursor::new(bytes.as_ref().to_vec());
-    let at_once = transcript(JobFile::new(source.clone(), None, named, &options));
-    assert_eq!(transcript(JobFile::new(Trickle(source), None, named, &options)), at_once);
+    let at_once = transcript(super::read(source.clone(), named, &options));
+    assert_eq!(transcript(super::read(Trickle(source), named, &options)), at_once);
     at_once
 }
 
@@ -71,8 +71,6 @@ fn a_table_gives_the_same_jobs_however_it_was_saved() {
     let mut files = vec![
         utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
         utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
-        utf16(clean, u16::to_le_bytes),
-        encoding_rs::WINDOWS_1252.encode(clean).0.into_owned(),
     ];
     let separated = |by: &str| clean.replace(',', by).replace(&format!("a{by}"), "a,");
     let texts = [
@@ -148,6 +146,7 @@ fn odd_headers_lose_no_cell() {
     );
     csv("a;b\n1,5;2,5\n", &[r#"2 {"a":"1,5","b":"2,5"}"#]);
     csv("a,b\nx,n/a\ny,1\nz,2\n", &[r#"2 {"a":"x","b":"n/a"}"#, "3 {…", "4 {…"]);
+    csv("#,name\n1,Ada\n", &[r##"2 {"#":"1","name":"Ada"}"##]);
     csv("a,b\n", &[]);
     csv("", &[]);
 }
@@ -198,21 +197,33 @@ fn an_ambiguous_table_stops_and_the_named_flag_settles_it() {
 #[test]
 fn other_encodings_are_refused_until_named() {
     for (name, word) in [
+        ("windows-1252", "Größe"),
+        ("windows-1250", "Dvořák"),
         ("windows-1251", "Привет"),
         ("shift_jis", "表示する"),
         ("macintosh", "José"),
-        ("windows-1250", "Wałęsa"),
     ] {
-        let text = format!("a\n{word}\n");
-        let bytes = encoding::by_name(name).unwrap().encode(&text).0;
-        csv(&bytes, &["stop: line 2: this is not UTF-8…"]);
-        check("a.csv", &format!("--kind k --encoding {name}"), &bytes, &[&format!(r#"2 {{"a":"{word}"}}"#)]);
+        let job = format!(r#"{{"a":"{word}"}}"#);
+        for (file, text) in [("a.csv", format!("a\n{word}\n")), ("a.jsonl", format!("\n{job}\n"))] {
+            let bytes = encoding_by_name(name).unwrap().encode(&text).0;
+            let refusal = "stop: line 2: this is not UTF-8. Name the file's encoding, as in --encoding…";
+            check(file, "--kind k", &bytes, &[refusal]);
+            check(file, &format!("--kind k --encoding {name}"), &bytes, &[&format!("2 {job}")]);
+        }
     }
-    csv(
-        b"a\n\xc3\xa9\n\xe9\nz\n",
-        &[r#"2 {"a":"é"}"#, "3 bad: the row is not valid UTF-8", r#"4 {"a":"z"}"#],
-    );
-    csv(b"a\nGr\xf6\xdfe\n", &["2 note: this is not UTF-8, so…", r#"2 {"a":"Größe"}"#]);
+    let late = [b"a\n", "x\n".repeat(200).as_bytes(), b"\"y\n\xe9\"\nz\n"].concat();
+    assert!(read("a.csv", "--kind k", late)[200].starts_with("stop: line 203: this is not UTF-8"));
+    csv(b"a\0\n\0x\0", &["stop: line 1: this is not UTF-8 text. If it is UTF-16, pass --encoding…"]);
+    check("a.csv", "--kind k --encoding utf-16le", b"a\0\n\0x\0", &[r#"2 {"a":"x"}"#]);
+}
+
+#[test]
+fn a_mark_wins_over_the_flag_and_nothing_is_replaced() {
+    check("a.csv", "--kind k --encoding windows-1252", "\u{feff}a\né\u{fffd}", &["2 {\"a\":\"é\u{fffd}\"}"]);
+    check("a.csv", "--kind k --encoding gbk", b"\xff\xfea\0\n\0\xe9\0", &[r#"2 {"a":"é"}"#]);
+    check("a.csv", "--kind k --encoding shift_jis", b"a\n\x81 \n", &["stop: line 2: this is not Shift_JIS…"]);
+    csv(b"\xef\xbb\xbfa\n\xe9\n", &["stop: line 2: this is not UTF-8…"]);
+    csv(b"\xff\xfea\0\n\0x\0y", &["stop: line 2: this is not UTF-16LE…"]);
 }
 
 #[test]
@@ -272,16 +283,22 @@ fn a_broken_json_line_spoils_only_itself() {
             &["1 {}", "2 bad: invalid JSON…", r#"3 {"n":3}"#],
         );
     }
-    payloads("[{\n\"a\": NaN\n}, 2]", &["1 bad: invalid JSON: expected value at line 2, column 6", "3 2"]);
+    payloads("{}\n{\"a\":\n\n{}\n{}", &["1 {}", "2 bad: invalid JSON…", "4 {}", "5 {}"]);
+    check("a.jsonl", "--kind k", "1\n12 Main St\n1,2\n\"x\n7", &["1 1", "2 bad…", "3 bad…", "4 bad…", "5 7"]);
 }
 
 #[test]
 fn json_whose_structure_is_lost_stops() {
-    payloads("[1,\n{\"a\":\n", &["1 1", "stop: line 2: this item never closes…"]);
+    payloads("[1,\n{\"a\":\n", &["1 1", "stop: line 2: invalid JSON: it breaks off at the end of line 2…"]);
     payloads("[1,\n2,\n", &["1 1", "2 2", "stop: line 3: the file ends inside the array…"]);
     payloads("[1,\n23", &["1 1", "stop: line 2: the file ends inside the array…"]);
-    payloads("[\"a\": {}]", &["stop: line 1: a comma or ] must follow…"]);
-    payloads("{\n  \"a\": \"x,\n  \"b\": {}\n}\n", &["stop: line 1: this item never closes…"]);
+    payloads("[\"a\": {}]", &["stop: line 1: invalid JSON: other text follows…"]);
+    payloads("{\n  \"a\": \"x,\n  \"b\": {}\n}\n", &["stop: line 1: invalid JSON…"]);
+    payloads("[{\n\"a\": NaN\n}, 2]", &["stop: line 1: invalid JSON: expected value at line 2, column 6…"]);
+    for broken in ["{\"a\": NaN, \"b\":\n  {}\n}", "{\n\"a\": NaN, \"b\":\n{}\n}", "{\"a\": x\n}"] {
+        payloads(broken, &["stop: line 1: invalid JSON…"]);
+    }
+    payloads(&"{\"a\":[\n".repeat(100), &["stop: line 1: invalid JSON…"]);
 }
 
 #[test]
@@ -291,7 +308,7 @@ fn an_oversized_row_is_passed_over() {
     {
         let source =
             before.as_bytes().chain(io::repeat(b'x').take(MAX_ROW_BYTES as u64 + 1)).chain(after.as_bytes());
-        let items = transcript(JobFile::new(source, None, Some(name), &options("--kind k")));
+        let items = transcript(super::read(source, Some(name), &options("--kind k")));
         assert_eq!(items, [&format!("2 bad: {}", too_large()), expected]);
     }
 }
@@ -299,8 +316,10 @@ fn an_oversized_row_is_passed_over() {
 #[test]
 fn a_large_file_is_read_only_as_far_as_asked() {
     for text in [format!("a,b\n{}", "1,2\n".repeat(500_000)), format!("[{}1]", "1,".repeat(1_000_000))] {
-        let mut file = JobFile::new(Cursor::new(text), None, None, &options("--kind k")).unwrap();
+        let progress = ProgressBar::hidden();
+        let mut file =
+            super::read(progress.wrap_read(Cursor::new(text)), None, &options("--kind k")).unwrap();
         assert!(matches!(file.nth(1_000), Some(Ok(Item::Job { .. }))));
-        assert!((1..500_000).contains(&file.progress().bytes_read()));
+        assert!((1..500_000).contains(&progress.position()));
     }
 }

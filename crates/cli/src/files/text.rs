@@ -1,150 +1,157 @@
-//! A cursor over bytes that counts lines and reads every kind of line end as `\n`.
+//! A file as UTF-8 whose lines end in `\n`. It counts those lines, and can look ahead.
 
-use std::io::{self, Read};
+use std::{
+    collections::VecDeque,
+    io::{self, BufRead, Cursor, Read},
+};
 
-const CHUNK: usize = 32 << 10;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// Ends the files of some Windows tools.
-const CONTROL_Z: u8 = 0x1a;
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub(super) type Source = Box<dyn Read + Send>;
+use super::{Error, MAX_ROW_BYTES};
+
+pub(super) const SAMPLE_BYTES: usize = 256 << 10;
+const NOT_TEXT: [(&[u8], &str); 4] = [
+    (b"PK\x03\x04", "a workbook or a zip archive. Save the sheet as CSV, or unpack it"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook. Save the sheet as CSV"),
+    (b"\x1f\x8b", "compressed. Pipe it through gunzip"),
+    (b"\xff\xfe\0\0", "in UTF-32. Save it as UTF-8"),
+];
 
 pub(super) struct Text {
     /// `None` once it has ended: a terminal would wait for more if asked again.
-    source: Option<Source>,
-    buffer: Vec<u8>,
-    position: usize,
+    source: Option<Box<dyn Read + Send>>,
+    ahead: VecDeque<u8>,
     after_return: bool,
-    line: u64,
-    column: usize,
-}
-
-/// The start of what is left to read.
-pub(super) struct Sample {
-    pub(super) bytes: Vec<u8>,
-    pub(super) is_whole: bool,
-    line: u64,
-}
-
-impl Sample {
-    pub(super) fn text(&self) -> Text {
-        Text {
-            source: None,
-            buffer: self.bytes.clone(),
-            position: 0,
-            after_return: false,
-            line: self.line,
-            column: 0,
-        }
-    }
+    encoding: &'static Encoding,
+    /// The line of the next byte.
+    pub(super) line: u64,
 }
 
 impl Text {
-    pub(super) fn new(source: Source) -> Self {
-        Self {
-            source: Some(source),
-            buffer: Vec::new(),
-            position: 0,
-            after_return: false,
-            line: 1,
-            column: 0,
+    /// The encoding is that of the byte order mark, else the chosen one, else UTF-8.
+    pub(super) fn open(
+        mut file: impl Read + Send + 'static,
+        chosen: Option<&'static Encoding>,
+    ) -> Result<Self, Error> {
+        let mut start = Vec::new();
+        file.by_ref().take(4).read_to_end(&mut start)?;
+        if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(Error::at(1, format!("this file is {what}")));
         }
+        let encoding = Encoding::for_bom(&start).map(|(marked, _)| marked).or(chosen).unwrap_or(UTF_8);
+        if encoding == UTF_8 && start.contains(&0) {
+            return Err(Error::at(1, "this is not UTF-8 text. If it is UTF-16, pass --encoding utf-16le"));
+        }
+        // UTF-8 is passed through, so that a U+FFFD in the file can be told from bytes that are invalid.
+        let decoded = DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding).filter(|encoding| *encoding != UTF_8))
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(Cursor::new(start).chain(file));
+        Ok(Self { source: Some(Box::new(decoded)), encoding, ..Self::of(&[], 1) })
     }
 
-    pub(super) fn line(&self) -> u64 {
-        self.line
+    /// A sample as a text of its own, which starts on `line`.
+    pub(super) fn of(sample: &[u8], line: u64) -> Self {
+        Self { source: None, ahead: sample.to_vec().into(), after_return: false, encoding: UTF_8, line }
     }
 
-    pub(super) fn column(&self) -> usize {
-        self.column
+    /// Refuses bytes that were read from `line` on, unless they were valid in the file's encoding.
+    pub(super) fn check<'a>(&self, bytes: &'a [u8], line: u64) -> Result<&'a str, Error> {
+        let valid = match str::from_utf8(bytes) {
+            Ok(text) => match text.find('\u{fffd}') {
+                Some(replaced) if self.encoding != UTF_8 => replaced,
+                _ => return Ok(text),
+            },
+            Err(error) => error.valid_up_to(),
+        };
+        let name = self.encoding.name();
+        let reason = format!("this is not {name}. Name the file's encoding, as in --encoding windows-1252");
+        Err(Error::at(line + line_ends(&bytes[..valid]), reason))
+    }
+
+    /// Adds the rest of the line to `bytes`, until that holds more than a row may.
+    pub(super) fn read_line_into(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        self.take((MAX_ROW_BYTES + 1).saturating_sub(bytes.len()) as u64).read_until(b'\n', bytes)
     }
 
     pub(super) fn peek(&mut self) -> io::Result<Option<u8>> {
-        loop {
-            match self.buffer.get(self.position).copied() {
-                Some(b'\n') if self.after_return => {
-                    (self.position, self.after_return) = (self.position + 1, false)
-                }
-                Some(b'\r') => return Ok(Some(b'\n')),
-                Some(byte) => return Ok(Some(byte)),
-                None if self.fill()? => {}
-                None => return Ok(None),
-            }
+        Ok(self.fill_buf()?.first().copied())
+    }
+
+    pub(super) fn next_byte(&mut self) -> io::Result<Option<u8>> {
+        if self.ahead.is_empty() {
+            self.fill_buf()?;
         }
+        Ok(self.ahead.pop_front().inspect(|&byte| self.line += u64::from(byte == b'\n')))
     }
 
-    pub(super) fn take(&mut self) -> io::Result<Option<u8>> {
-        let Some(byte) = self.peek()? else { return Ok(None) };
-        self.after_return = self.buffer[self.position] == b'\r';
-        self.position += 1;
-        (self.line, self.column) =
-            if byte == b'\n' { (self.line + 1, 0) } else { (self.line, self.column + 1) };
-        Ok(Some(byte))
+    /// The next lines, up to [`SAMPLE_BYTES`] of them, without moving.
+    pub(super) fn sample(&mut self, lines: usize) -> io::Result<Vec<u8>> {
+        let (mut sample, mut ahead) = (Vec::new(), self.take(SAMPLE_BYTES as u64));
+        (0..lines).try_for_each(|_| ahead.read_until(b'\n', &mut sample).map(drop))?;
+        self.put_back(&sample);
+        Ok(sample)
     }
 
-    /// Reads no further than it must, so that a slow pipe is not waited for.
-    pub(super) fn starts_with(&mut self, prefix: &[u8]) -> io::Result<bool> {
-        self.peek()?;
-        loop {
-            let rest = &self.buffer[self.position..];
-            if rest.len() >= prefix.len() || !prefix.starts_with(rest) {
-                return Ok(rest.starts_with(prefix));
-            }
-            if !self.fill()? {
+    pub(super) fn put_back(&mut self, bytes: &[u8]) {
+        self.line -= line_ends(bytes);
+        bytes.iter().rev().for_each(|&byte| self.ahead.push_front(byte));
+    }
+
+    /// Moves past `prefix`, if that comes next. It reads no further than it must, since a pipe may be slow.
+    pub(super) fn skip(&mut self, prefix: &str) -> io::Result<bool> {
+        for (matched, byte) in prefix.bytes().enumerate() {
+            if self.peek()? != Some(byte) {
+                self.put_back(&prefix.as_bytes()[..matched]);
                 return Ok(false);
             }
+            self.consume(1);
         }
+        Ok(true)
     }
 
-    pub(super) fn skip_while(&mut self, skip: impl Fn(u8) -> bool) -> io::Result<()> {
-        while self.peek()?.is_some_and(&skip) {
-            self.take()?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn skip_line(&mut self) -> io::Result<()> {
-        self.skip_while(|byte| byte != b'\n')?;
-        self.take().map(drop)
-    }
-
-    /// Skips the marks that begin and end a file, which joining files leaves in the middle.
-    pub(super) fn skip_file_marks(&mut self) -> io::Result<()> {
-        self.skip_while(|byte| byte == CONTROL_Z)?;
-        while self.starts_with(BYTE_ORDER_MARK)? {
-            self.position += BYTE_ORDER_MARK.len();
-            self.after_return = false;
+    pub(super) fn skip_any(&mut self, bytes: &[u8]) -> io::Result<()> {
+        while self.peek()?.is_some_and(|next| bytes.contains(&next)) {
+            self.consume(1);
         }
         Ok(())
     }
+}
 
-    /// Looks ahead, without moving, until it has seen `lines` line ends, 256 KiB or the end.
-    pub(super) fn sample(&mut self, lines: usize) -> io::Result<Sample> {
-        self.peek()?;
-        loop {
-            let rest = &self.buffer[self.position..];
-            let seen = rest.iter().filter(|&&byte| byte == b'\n').count();
-            if seen >= lines || rest.len() >= 256 << 10 || !self.fill()? {
-                let bytes = self.buffer[self.position..].to_vec();
-                return Ok(Sample { bytes, is_whole: self.source.is_none(), line: self.line });
+impl BufRead for Text {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.ahead.is_empty()
+            && let Some(source) = &mut self.source
+        {
+            let mut chunk = [0; 32 << 10];
+            let count = source.read(&mut chunk)?;
+            self.source.take_if(|_| count == 0);
+            for &byte in &chunk[..count] {
+                if !(self.after_return && byte == b'\n') {
+                    self.ahead.push_back(if byte == b'\r' { b'\n' } else { byte });
+                }
+                self.after_return = byte == b'\r';
             }
         }
+        self.ahead.fill_buf()
     }
 
-    fn fill(&mut self) -> io::Result<bool> {
-        let Some(source) = &mut self.source else { return Ok(false) };
-        self.buffer.drain(..std::mem::take(&mut self.position));
-        let mut chunk = [0; CHUNK];
-        let count = loop {
-            match source.read(&mut chunk) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                other => break other?,
-            }
-        };
-        self.buffer.extend_from_slice(&chunk[..count]);
-        if count == 0 {
-            self.source = None;
-        }
-        Ok(count > 0)
+    fn consume(&mut self, count: usize) {
+        self.line += line_ends(&self.ahead.as_slices().0[..count]);
+        self.ahead.consume(count);
     }
+}
+
+impl Read for Text {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+pub(super) fn line_ends(bytes: &[u8]) -> u64 {
+    bytes.iter().filter(|&&byte| byte == b'\n').count() as u64
 }

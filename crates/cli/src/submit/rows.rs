@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc, thread};
 
+use indicatif::ProgressBar;
 use tokio::{
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     exit::Misuse,
-    files::{self, Item, JobFile, Progress},
+    files::{self, Item},
 };
 
 const MAX_BATCH_ROWS: usize = 1000;
@@ -27,7 +28,7 @@ pub(super) type Read = Result<Item<Request>, files::Error>;
 /// A file of jobs that is being read.
 pub struct Source {
     pub(super) name: String,
-    pub(super) progress: Progress,
+    pub(super) progress: ProgressBar,
     pub(super) skipped: u64,
     items: mpsc::UnboundedReceiver<(Read, OwnedSemaphorePermit)>,
 }
@@ -36,11 +37,12 @@ impl Source {
     /// Opens the file, and starts to read what follows its first `skip` rows.
     pub fn open(path: &Path, options: &files::Options, fields: Fields, skip: u64) -> anyhow::Result<Self> {
         let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        let file = JobFile::open(path, options).map_err(|error| match error {
+        let progress = ProgressBar::hidden();
+        let file = files::open(path, options, &progress).map_err(|error| match error {
             files::Error::Unreadable { .. } => anyhow::anyhow!("{name}: {error}"),
             _ => Misuse(format!("{name}: {error}")).into(),
         })?;
-        let (progress, runtime) = (file.progress(), Handle::current());
+        let runtime = Handle::current();
         let (sender, items) = mpsc::unbounded_channel();
         // Not one of the runtime's threads, which the exit would wait for while it blocks on a pipe.
         thread::Builder::new().name("rows".to_owned()).spawn(move || {
@@ -82,5 +84,5 @@ fn prepare(line: u64, job: String, flags: &Fields) -> Item<Request> {
         Some(exported) => exported.into_request(flags),
         None => Ok(Request::Line(flags.fill(job))),
     };
-    request.map_or_else(|reason| Item::Bad { line, reason }, |request| Item::Job { line, request })
+    Item::new(line, request)
 }

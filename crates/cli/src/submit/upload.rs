@@ -28,7 +28,7 @@ pub async fn upload(
     listing: &mut Listing,
     stop: &CancellationToken,
 ) -> anyhow::Result<Account> {
-    let bar = terminal::progress("Submitting", source.progress.total_bytes());
+    let bar = terminal::progress("Submitting", source.progress.length());
     let account = Account::after(source.skipped);
     let mut upload = Upload { api, name: source.name.clone(), listing, bar, account };
     while upload.account.is_complete() {
@@ -38,7 +38,7 @@ pub async fn upload(
             Some(batch) => upload.send(batch).await?,
         }
         upload.listing.flush(&upload.bar)?;
-        upload.bar.set_position(source.progress.bytes_read());
+        upload.bar.set_position(source.progress.position());
         upload.bar.set_message(counted(upload.account.rows(), "row"));
     }
     Ok(upload.account)
