@@ -44,9 +44,8 @@ async fn jobs_that_fall_due_at_a_full_inbox_run_when_there_is_room() {
     let api = rig.serve().await;
     api.submit_all((0..5).map(|_| job([Act::Succeed]))).await;
     api.submit_all((0..10).map(|_| job([Act::Succeed]).with("delay", "200ms"))).await;
-    let broker = rig.pipeline().await.broker();
     let forwarded =
-        async || broker.consumer_info("job-schedule", "forwarder").await.unwrap().unwrap().delivered;
+        async || rig.stream("job-schedule").await.consumer("forwarder").await.unwrap().unwrap().delivered;
     // Each round of the ten takes twenty sequences: ten to wait and ten to fire.
     until("the jobs to have met the full inbox", async || forwarded().await.stream_seq > 30).await;
     assert_eq!(rig.messages("job-inbox").await, 5);
@@ -60,7 +59,7 @@ async fn jobs_that_fall_due_at_a_full_inbox_run_when_there_is_room() {
 async fn a_full_disk_refuses_and_what_fell_due_runs_when_there_is_room() {
     let mut rig = Rig::builder().jetstream("max_file_store: 4MB").start().await;
     let api = rig.serve().await;
-    let broker = rig.pipeline().await.broker().clone();
+    let broker = rig.jetstream().await;
     broker.api::<Value>("STREAM.CREATE.ballast", &json!({"name": "ballast"})).await.unwrap();
     let worker = rig.start(Service::recorder()).await;
     let running = api.submit(job([Act::AwaitGate])).await;
@@ -69,7 +68,13 @@ async fn a_full_disk_refuses_and_what_fell_due_runs_when_there_is_room() {
 
     let fill_disk = async || {
         for size in [256 << 10, 8 << 10, 256, 1] {
-            while broker.publish("ballast".to_owned(), None, vec![0; size].into()).await.is_ok() {}
+            while rig
+                .stream("ballast")
+                .await
+                .publish("ballast".into(), &[], vec![0; size].into())
+                .await
+                .is_ok()
+            {}
         }
     };
     // Twice, because the collector makes room as it catches up.

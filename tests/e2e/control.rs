@@ -84,7 +84,7 @@ async fn a_backlog_in_one_queue_does_not_hold_up_another() {
     rig.started(backlog[3], 1).await;
 
     let id = api.submit(job([Act::Succeed])).await;
-    let accepted_at = jetjobs_core::time::now();
+    let accepted_at = jetjobs_core::model::time::now();
     let started_at = rig.started(id, 1).await.started_at;
     let overtaken_by =
         rig.runs().iter().filter(|run| (accepted_at..started_at).contains(&run.started_at)).count();
@@ -117,7 +117,7 @@ async fn a_rate_holds_across_workers_until_it_is_lifted() {
     for _ in 0..3 {
         rig.start(Service::recorder()).await;
     }
-    let began = jetjobs_core::time::now();
+    let began = jetjobs_core::model::time::now();
     api.submit_all(jobs(150, "default", Act::Succeed)).await;
     api.counted(State::Succeeded, 150).await;
 

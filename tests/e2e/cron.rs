@@ -38,8 +38,7 @@ async fn three_dispatchers_make_one_job_a_tick_whatever_becomes_of_them() {
     for other in others {
         rig.kill(other).await;
     }
-    let pipeline = rig.pipeline().await;
-    pipeline.broker().purge("job-schedule", &pipeline.names().scheduled("cron.>")).await.unwrap();
+    rig.stream("job-schedule").await.purge("jobs.schedule.cron.>").await.unwrap();
     more_ticks(&api, 2).await;
     rig.restart_node(0).await;
     more_ticks(&api, 2).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jetjobs_core::time;
+use jetjobs_core::model::time;
 use jetjobs_tests::*;
 use tokio::time::sleep;
 
@@ -75,8 +75,7 @@ async fn delayed_jobs_on_three_nodes_run_once_through_a_restart() {
     }
 
     sleep(Duration::from_secs(3)).await;
-    let info: Value =
-        rig.pipeline().await.broker().api("STREAM.INFO.job-schedule", &Value::Null).await.unwrap();
+    let info: Value = rig.jetstream().await.api("STREAM.INFO.job-schedule", &Value::Null).await.unwrap();
     let leader = info["cluster"]["leader"].as_str().unwrap().trim_start_matches('n').parse().unwrap();
     rig.restart_node(leader).await;
 

@@ -14,6 +14,7 @@ mod never_ends;
 mod no_work;
 mod poison;
 mod postgres;
+mod repeats;
 mod runs_twice;
 mod sdk;
 mod security;

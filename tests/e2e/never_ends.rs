@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jetjobs_core::{
-    broker::{Pull, Puller, Receipt},
-    wire::{Message, Record},
+    model::wire::{Message, Record},
+    topology::{Pull, Puller},
 };
 use jetjobs_tests::*;
 use tokio::time::sleep;
@@ -35,7 +35,7 @@ async fn a_job_whose_worker_is_always_killed_becomes_one_dead_letter() {
     rig.restart(collector).await;
     assert_eq!(api.ended(id).await.dead_reason, Some(DeadReason::Crashed));
     until("one dead letter", async || rig.messages("job-dlq").await == 1).await;
-    let letter = rig.pipeline().await.broker().last_message("job-dlq", "jobs.dlq.>").await.unwrap().unwrap();
+    let letter = rig.stream("job-dlq").await.last("jobs.dlq.>").await.unwrap().unwrap();
     let letter = JobInfo::from_record(Record::decode(letter.payload).unwrap());
     assert_eq!((letter.id, letter.dead_reason), (id, Some(DeadReason::Crashed)));
     assert_eq!(
@@ -85,31 +85,32 @@ async fn exhaust_and_recover(loses_advisories: bool) {
     // Or it would put the setting right before any job had exhausted it.
     rig.stop(rig.dispatcher()).await;
 
-    let broker = rig.pipeline().await.broker().clone();
-    let consumer = async || broker.consumer_info("job-inbox", "queue-default").await.unwrap().unwrap();
-    let mut config = consumer().await.config;
-    config.insert("max_deliver".into(), 2.into());
-    let update = json!({"stream_name": "job-inbox", "config": config});
-    broker.api::<Value>("CONSUMER.CREATE.job-inbox.queue-default", &update).await.unwrap();
-    let mut puller = Puller::new(&broker, "job-inbox", "queue-default");
+    let inbox = rig.stream("job-inbox").await;
+    let mut info: Value = inbox.consumer_api("INFO", "queue-default", &Value::Null).await.unwrap();
+    info["config"]["max_deliver"] = 2.into();
+    let update = json!({"stream_name": "job-inbox", "config": info["config"]});
+    inbox.consumer_api::<Value>("CREATE", "queue-default", &update).await.unwrap();
+    let mut puller = Puller::new(&inbox, "queue-default");
     until("the server to give up on every job", async || {
         let mut receipts = Vec::new();
         let pull = Pull { messages: JOBS, bytes: 0, wait: Duration::from_millis(50) };
         let _ = puller.pull(pull, |delivery| receipts.push(delivery.receipt)).await;
         for receipt in receipts {
-            let Receipt::Delivered(subject) = receipt else { unreachable!() };
-            broker.announce(subject, "-NAK".into()).await;
+            receipt.answer("-NAK".into(), PATIENCE).await.unwrap();
         }
         rig.messages("job-advisories").await == JOBS as u64
     })
     .await;
     assert_eq!(rig.messages("job-inbox").await, JOBS as u64);
     if loses_advisories {
-        broker.purge("job-advisories", ">").await.unwrap();
+        rig.stream("job-advisories").await.purge(">").await.unwrap();
     }
 
     rig.restart(rig.dispatcher()).await;
-    until("the setting to be put right", async || consumer().await.config["max_deliver"] == -1).await;
+    until("the setting to be put right", async || {
+        inbox.consumer("queue-default").await.unwrap().unwrap().config.max_deliver == -1
+    })
+    .await;
     rig.start(Service::recorder()).await;
     rig.verify().await;
     assert_eq!((api.counts().await[&State::Succeeded], rig.runs().len()), (JOBS as u64, JOBS));

@@ -114,7 +114,7 @@ async fn services_outlive_deleted_consumers() {
     let mut rig = Rig::new().await;
     let (api, services) = behind_proxies(&mut rig).await;
     for consumer in ["job-inbox.queue-default", "job-results.collector", "job-schedule.forwarder"] {
-        let broker = rig.pipeline().await.broker();
+        let broker = rig.jetstream().await;
         broker.api::<Value>(&format!("CONSUMER.DELETE.{consumer}"), &Value::Null).await.unwrap();
     }
     work_resumes(&rig, &api, services).await;

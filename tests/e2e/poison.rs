@@ -1,6 +1,6 @@
 //! A bad job, or a bad event, harms only itself.
 
-use jetjobs_core::wire::{EventBatch, Message};
+use jetjobs_core::model::wire::{EventBatch, Message};
 use jetjobs_tests::*;
 
 #[tokio::test]
@@ -57,8 +57,11 @@ async fn panics_unknown_kinds_and_garbage_cost_no_slot() {
     let panics = api.submit_all((0..5).map(|_| job([Act::Panic]))).await;
     let unknown = api.submit(json!({"kind": "from-the-future", "payload": {}})).await;
     let garbage = b"\xff\x00 no job";
-    let broker = rig.pipeline().await.broker();
-    broker.publish("jobs.inbox.default".to_owned(), None, garbage[..].into()).await.unwrap();
+    rig.stream("job-inbox")
+        .await
+        .publish("jobs.inbox.default".into(), &[], garbage[..].into())
+        .await
+        .unwrap();
     api.counted(State::Dead, 7).await;
 
     for id in panics {
@@ -90,10 +93,10 @@ async fn an_event_that_cannot_be_read_is_set_aside_and_blocks_nothing() {
     let mut rig = Rig::new().await;
     let api = rig.serve().await;
     rig.start(Service::recorder()).await;
-    let bad_event = EventBatch { events: vec![b"\xff\xff"[..].into()] }.encode_to_vec();
+    let bad_event =
+        EventBatch { events: vec![b"\xff\xff"[..].into()], ..EventBatch::default() }.encode_to_vec();
     for message in [b"\xff no batch".to_vec(), bad_event] {
-        let broker = rig.pipeline().await.broker();
-        broker.publish("jobs.results".to_owned(), None, message.into()).await.unwrap();
+        rig.stream("job-results").await.publish("jobs.results".into(), &[], message.into()).await.unwrap();
     }
 
     let id = api.submit(job([Act::Succeed])).await;

@@ -86,14 +86,19 @@ async fn an_unconfirmed_key_outlives_a_broker_restart() {
 }
 
 #[tokio::test]
-async fn a_job_reported_dead_whose_redelivery_succeeds_has_one_end() {
+async fn a_job_reported_dead_whose_redelivery_succeeds_while_the_store_is_away_has_one_end() {
     let mut rig = short_lease().await;
     let api = rig.serve().await;
     let worker = rig.start(Service::recorder().crash_at("hop-after-event")).await;
     let id = api.submit(job([Act::FailForGood, Act::Succeed])).await;
     rig.exited(worker).await;
     assert_eq!(api.ended(id).await.state, State::Dead);
+    // With a collector to ask, the worker would learn that the job has ended.
+    let collector = rig.collectors()[0];
+    rig.stop(collector).await;
     rig.restart(worker).await;
+    rig.started(id, 2).await;
+    rig.restart(collector).await;
 
     assert_eq!(rig.verify().await.extra_runs, 1);
     let ended = api.job(id).await;

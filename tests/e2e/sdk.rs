@@ -135,10 +135,10 @@ async fn twenty_mebibytes_make_the_round_trip_through_a_retry_and_a_replay() {
     assert!(download.bytes().await.unwrap() == expected);
 
     // The objects are ordinary ones, which other NATS clients can read.
-    let pipeline = rig.pipeline().await;
-    let objects = pipeline.objects(Some(handle.id())).await.unwrap();
+    let objects =
+        jetjobs_core::bodies::Bodies::new(rig.connection().await).list(Some(handle.id())).await.unwrap();
     assert_eq!(objects.len(), 2);
-    let jetstream = async_nats::jetstream::new(pipeline.broker().client().clone());
+    let jetstream = async_nats::jetstream::new(async_nats::connect(rig.nats().url).await.unwrap());
     let mut object =
         jetstream.get_object_store("job-bodies").await.unwrap().get(&objects[0].0).await.unwrap();
     let mut read = Vec::new();

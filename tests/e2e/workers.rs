@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jetjobs_core::time;
+use jetjobs_core::model::time;
 use jetjobs_tests::*;
 use tokio::time::{Instant, sleep_until};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jetjobs_core::time;
+use jetjobs_core::model::time;
 use parking_lot::Mutex;
 
 use crate::ProcessId;

@@ -58,7 +58,7 @@ mod wait;
 
 pub use api::{Api, Line, Reply};
 pub use database::Store;
-pub use jetjobs_core::info::{DeadReason, JobInfo, Outcome, State};
+pub use jetjobs_core::model::info::{DeadReason, JobInfo, Outcome, State};
 pub use process::ProcessId;
 pub use proxy::{Link, Proxy};
 pub use rig::{Rig, RigBuilder};

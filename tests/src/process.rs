@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, LazyLock, OnceLock},
 };
 
-use jetjobs_broker::Port;
+use jetjobs_local_nats::Port;
 use nix::{
     sys::{
         signal::{self, Signal},

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use jetjobs_broker::Port;
+use jetjobs_local_nats::Port;
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt},
     net::{

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Context as _;
 use jetjobs::{CancellationToken, Context, Job, JobError, Worker};
-use jetjobs_core::time;
+use jetjobs_core::model::time;
 use jetjobs_runtime::{Config, Health, ops};
 use tokio::time::sleep;
 

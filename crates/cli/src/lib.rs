@@ -2,6 +2,7 @@
 
 mod api;
 mod bench;
+mod describe;
 mod exit;
 mod files;
 mod heal;
@@ -11,7 +12,9 @@ mod parse;
 mod submit;
 mod terminal;
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
+
+use jetjobs_doctor::Error::{InvalidName, NotFound};
 
 use clap::{CommandFactory, FromArgMatches};
 
@@ -83,7 +86,21 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         ran
     });
-    ran.unwrap_or_else(|error| exit::report(&error))
+    ran.unwrap_or_else(|error| report(&error))
+}
+
+/// Tells the user about `error`, and gives the status that it calls for.
+fn report(error: &anyhow::Error) -> ExitCode {
+    // A reader such as `head` has seen enough.
+    if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    format!("error: {error:#}").lines().for_each(terminal::say);
+    let is_misuse = error.is::<exit::Misuse>()
+        || error.is::<jetjobs_runtime::ConfigError>()
+        || matches!(error.downcast_ref::<jetjobs_doctor::Error>(), Some(InvalidName(_) | NotFound(_)))
+        || error.downcast_ref().is_some_and(api::Error::is_misuse);
+    ExitCode::from(if is_misuse { 2 } else { 1 })
 }
 
 fn definition() -> clap::Command {

@@ -1,6 +1,9 @@
 //! Parsers of the arguments that several commands share.
 
-use jetjobs_core::{Error, names, settings::Period};
+use jetjobs_core::{
+    Error,
+    model::{names, settings::Period},
+};
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 

@@ -52,3 +52,9 @@ impl Error {
         matches!(self, Self::Full(_) | Self::Unavailable(_))
     }
 }
+
+impl From<jetjobs_jetstream::Error> for Error {
+    fn from(error: jetjobs_jetstream::Error) -> Self {
+        if error.is_full() { Self::Full(error.to_string()) } else { Self::Unavailable(error.to_string()) }
+    }
+}

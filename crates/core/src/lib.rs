@@ -1,22 +1,29 @@
-//! What every part of jetjobs shares: the wire format, the lifecycle rules, the topology, and the
-//! steps that move a job from one stream to the next.
+//! What every part of jetjobs shares. Each module uses only those above it:
 //!
-//! Applications use the `jetjobs` crate. This one is its engine, and only what that crate
-//! re-exports is a stable interface.
+//! | Module | Holds |
+//! |---|---|
+//! | [`model`] | The wire format, names and settings; what users submit, and what they see |
+//! | [`lifecycle`] | The rules, as pure functions: the verdict, the fold, and every next copy of a job |
+//! | [`topology`] | The connection, and the streams and consumers by role |
+//! | [`queues`] | Queue settings and cancellations, which every service mirrors |
+//! | [`bodies`] | Large payloads and results |
+//! | [`query`] | Reading jobs, and waiting for them |
+//! | [`flow`] | Moving an accepted job from one stream to the next |
+//! | [`submit`] | Letting jobs in, cancelling and replaying them |
+//!
+//! Applications use the `jetjobs` crate. Only what that crate re-exports is a stable interface.
 
-pub mod broker;
+pub mod bodies;
 pub mod crash;
 mod error;
-pub mod info;
+pub mod flow;
 pub mod lifecycle;
-pub mod names;
-pub mod pipeline;
-pub mod settings;
-mod submission;
-pub mod time;
+pub mod model;
+pub mod query;
+pub mod queues;
+pub mod retry;
+pub mod submit;
+pub mod topology;
 pub mod trace;
-pub mod wire;
 
 pub use error::{Error, Result};
-pub use pipeline::Pipeline;
-pub use submission::{Start, Submission};

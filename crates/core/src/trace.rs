@@ -12,7 +12,7 @@ use opentelemetry::{
     },
 };
 
-use crate::{time, wire::Job};
+use crate::model::{time, wire::Job};
 
 const MAX_TRACESTATE_BYTES: usize = 512;
 
@@ -52,11 +52,6 @@ pub fn traceparent(context: &Context) -> String {
     format!("00-{}-{}-0{}", span.trace_id(), span.span_id(), u8::from(span.is_sampled()))
 }
 
-/// The trace id within a `traceparent`.
-pub fn trace_id(traceparent: &str) -> Option<&str> {
-    traceparent.get(3..35)
-}
-
 /// Whether the span in `context` is being exported.
 pub fn is_sampled(context: &Context) -> bool {
     context.span().span_context().is_sampled()
@@ -87,7 +82,7 @@ pub struct Tracer(BoxedTracer);
 
 impl Tracer {
     /// Uses the global tracer provider, as it is now.
-    pub(crate) fn global() -> Self {
+    pub fn global() -> Self {
         Self(global::tracer("jetjobs"))
     }
 

@@ -3,10 +3,10 @@
 use async_nats::Subscriber;
 use futures_util::stream::{SelectAll, select_all};
 use futures_util::{FutureExt, StreamExt};
+use jetjobs_jetstream::info::ConsumerInfo;
 
 use crate::advisory::{self, Advisory};
-use crate::info::Consumer;
-use crate::{Broker, Error, Result};
+use crate::{Domain, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -35,21 +35,20 @@ pub(crate) struct Acks {
 }
 
 impl Acks {
-    pub async fn listen(broker: &Broker, consumer: &Consumer) -> Result<Self> {
+    pub async fn listen(domain: &Domain, consumer: &ConsumerInfo) -> Result<Self> {
         let (stream, name) = (&consumer.stream_name, &consumer.name);
-        let domain = broker.domain().await?.to_owned();
+        let named = domain.name().await?.to_owned();
         let subjects = [
             format!("$JS.ACK.{stream}.{name}.*.*.*.*.*"),
             // The longer form starts with a domain and an account.
-            format!("$JS.ACK.{}.*.{stream}.{name}.*.*.*.*.>", if domain.is_empty() { "_" } else { &domain }),
+            format!("$JS.ACK.{}.*.{stream}.{name}.*.*.*.*.>", if named.is_empty() { "_" } else { &named }),
             advisory::subject(stream, name),
         ];
         let mut subscribers = Vec::new();
         for subject in subjects {
-            let subscriber = broker.client.subscribe(subject.clone()).await;
-            subscribers.push(subscriber.map_err(|error| Error::no_answer(&subject, error))?);
+            subscribers.push(domain.jetstream.subscribe(subject).await?);
         }
-        Ok(Self { subscribers: select_all(subscribers), domain })
+        Ok(Self { subscribers: select_all(subscribers), domain: named })
     }
 
     /// Everything that has arrived so far.

@@ -1,10 +1,11 @@
 //! The server's one announcement that it has given up on a message.
 
+use jetjobs_jetstream::Stored;
+use jetjobs_jetstream::info::ConsumerInfo;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::info::Consumer;
-use crate::{Broker, Message, Origin, Result};
+use crate::{Domain, Origin, Result};
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub(crate) struct Advisory {
@@ -27,11 +28,11 @@ impl Advisory {
     /// The message that it is about, unless that is gone.
     pub async fn resolve(
         &self,
-        broker: &Broker,
+        domain: &Domain,
         stream: &str,
         consumer: &str,
-    ) -> Result<Option<(Origin, Message)>> {
-        let message = broker.message(stream, self.stream_seq).await?;
+    ) -> Result<Option<(Origin, Stored)>> {
+        let message = domain.message(stream, self.stream_seq).await?;
         // A recreated stream uses its sequences again.
         Ok(message.filter(|message| message.time <= self.timestamp).map(|message| {
             let origin = Origin::of(stream, consumer, &message);
@@ -45,18 +46,18 @@ impl Advisory {
 
 /// The first `limit` advisories about this consumer, or `None` if no stream captures them.
 pub(crate) async fn captured(
-    broker: &Broker,
-    consumer: &Consumer,
+    domain: &Domain,
+    consumer: &ConsumerInfo,
     limit: usize,
 ) -> Result<Option<Vec<Advisory>>> {
     let subject = subject(&consumer.stream_name, &consumer.name);
-    let Some(stream) = broker.stream_capturing(&subject).await? else { return Ok(None) };
+    let Some(stream) = domain.jetstream.stream_capturing(&subject).await? else { return Ok(None) };
     let (mut found, mut from) = (Vec::new(), 1);
     while found.len() < limit
-        && let Some(message) = broker.next_on(&stream, &[&subject], from).await?
+        && let Some(message) = domain.next_on(&stream, &[&subject], from).await?
     {
         from = message.sequence + 1;
-        let advisory = Advisory::read(&message.payload, broker.domain().await?);
+        let advisory = Advisory::read(&message.payload, domain.name().await?);
         found.extend(advisory.filter(|advisory| advisory.timestamp >= consumer.created));
     }
     Ok(Some(found))

@@ -1,13 +1,13 @@
 //! Runs every check over the streams and consumers in scope.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use jetjobs_jetstream::Listing;
+use jetjobs_jetstream::info::{ConsumerInfo, Metadata, StreamInfo};
 
-use crate::broker::{Listing, if_present};
-use crate::info::{Consumer, Metadata, Stream};
-use crate::{Broker, Code, Error, Finding, Report, Result, Severity, checks};
+use crate::domain::if_present;
+use crate::{Code, Domain, Error, Finding, Options, Report, Result, Severity, checks};
 
 const STREAMS_AT_ONCE: usize = 16;
 const CONSUMERS_AT_ONCE: usize = 32;
@@ -29,31 +29,21 @@ pub enum Scope {
     },
 }
 
-/// How closely to look.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// Observe acks for this long, to tell why messages are redelivered.
-    pub watch: Option<Duration>,
-    /// Report settings that let messages overtake each other.
-    pub ordered: bool,
-}
-
 /// Finds what is wrong. It only reads, and takes about two seconds where a consumer is busy.
-pub async fn diagnose(broker: impl Into<Broker>, scope: Scope, options: Options) -> Result<Report> {
-    let broker = broker.into();
+pub async fn diagnose(domain: impl Into<Domain>, scope: Scope, options: Options) -> Result<Report> {
+    let domain = domain.into();
     let everything = scope == Scope::All;
     let (names, only) = match scope {
-        Scope::All => (broker.stream_names().await?, None),
+        Scope::All => (domain.jetstream.stream_names().await?, None),
         Scope::Streams(names) => (names, None),
         Scope::Consumer { stream, consumer } => {
-            broker.stream::<Stream>(&stream).await?;
-            broker.consumer::<Consumer>(&stream, &consumer).await?;
+            domain.stream::<StreamInfo>(&stream).await?;
+            domain.consumer::<ConsumerInfo>(&stream, &consumer).await?;
             (vec![stream], Some(consumer))
         }
     };
     let examinations: Vec<_> =
-        names.iter().map(|name| examine(&broker, name, only.as_deref(), &options)).collect();
+        names.iter().map(|name| examine(&domain, name, only.as_deref(), &options)).collect();
     let results: Vec<_> = stream::iter(examinations).buffered(STREAMS_AT_ONCE).collect().await;
 
     let mut report = Report::default();
@@ -74,18 +64,18 @@ pub async fn diagnose(broker: impl Into<Broker>, scope: Scope, options: Options)
 }
 
 async fn examine(
-    broker: &Broker,
+    domain: &Domain,
     name: &str,
     only: Option<&str>,
     options: &Options,
 ) -> Result<(Vec<Finding>, usize)> {
-    let stream: Stream = broker.stream(name).await?;
-    let Listing { items: consumers, missing } = broker.list_consumers(name).await?;
+    let stream: StreamInfo = domain.stream(name).await?;
+    let Listing { items: consumers, missing } = domain.consumers(name).await?;
     let in_scope = consumers.iter().filter(|consumer| only.is_none_or(|only| only == consumer.name));
     let examinations: Vec<_> =
-        in_scope.map(|it| examine_consumer(broker, &stream, it, &consumers, options)).collect();
+        in_scope.map(|it| examine_consumer(domain, &stream, it, &consumers, options)).collect();
     let (own, of_consumers) = tokio::join!(
-        checks::stream(broker, &stream, &consumers),
+        checks::stream(domain, &stream, &consumers),
         stream::iter(examinations).buffer_unordered(CONSUMERS_AT_ONCE).collect::<Vec<_>>()
     );
     let examined = of_consumers.len();
@@ -102,13 +92,13 @@ async fn examine(
 }
 
 async fn examine_consumer(
-    broker: &Broker,
-    stream: &Stream,
-    consumer: &Consumer,
-    siblings: &[Consumer],
+    domain: &Domain,
+    stream: &StreamInfo,
+    consumer: &ConsumerInfo,
+    siblings: &[ConsumerInfo],
     options: &Options,
 ) -> Vec<Finding> {
-    let mut findings = match if_present(checks::consumer(broker, stream, consumer, siblings, options).await) {
+    let mut findings = match if_present(checks::consumer(domain, stream, consumer, siblings, options).await) {
         Ok(findings) => findings.unwrap_or_default(),
         Err(error) => vec![unreadable(stream.name(), Some(&consumer.name), &error)],
     };

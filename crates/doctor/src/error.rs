@@ -1,3 +1,5 @@
+use jetjobs_jetstream::{Cause, code};
+
 /// The result of everything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -16,17 +18,10 @@ pub enum Error {
     /// Going on would lose work or repeat it. The text says what to do instead.
     #[error("{0}")]
     Refused(String),
-    /// The server answered with an error.
-    #[error("the server refused {request}: {description} (error {code})")]
-    Server {
-        /// The subject of the request.
-        request: String,
-        /// JetStream's `err_code`.
-        code: u32,
-        /// The server's own words.
-        description: String,
-    },
-    /// The server did not answer, or not intelligibly.
+    /// A request failed.
+    #[error(transparent)]
+    Request(jetjobs_jetstream::Error),
+    /// What the server answered does not say that it was done.
     #[error("no usable answer to {request}: {cause}")]
     NoAnswer {
         /// The subject of the request.
@@ -36,26 +31,28 @@ pub enum Error {
     },
 }
 
-impl Error {
-    pub(crate) const CONSUMER_NOT_FOUND: u32 = 10014;
-    pub(crate) const MESSAGE_NOT_FOUND: u32 = 10037;
-    pub(crate) const STREAM_NAME_IN_USE: u32 = 10058;
-    pub(crate) const STREAM_NOT_FOUND: u32 = 10059;
-    pub(crate) const WRONG_LAST_SEQUENCE: u32 = 10071;
-    pub(crate) const FILTER_NOT_UNIQUE: u32 = 10100;
+impl From<jetjobs_jetstream::Error> for Error {
+    fn from(error: jetjobs_jetstream::Error) -> Self {
+        match error.cause {
+            Cause::TooLarge => Self::Refused(format!("with its new headers, {}", error.cause)),
+            _ => Self::Request(error),
+        }
+    }
+}
 
+impl Error {
     pub(crate) fn no_answer(request: &str, cause: impl ToString) -> Self {
         Self::NoAnswer { request: request.to_owned(), cause: cause.to_string() }
     }
 
     pub(crate) fn is(&self, wanted: u32) -> bool {
-        matches!(self, Self::Server { code, .. } if *code == wanted)
+        matches!(self, Self::Request(error) if error.is(&[wanted]))
     }
 
     /// Whether something was deleted while it was being looked at.
     pub(crate) fn is_missing(&self) -> bool {
         matches!(self, Self::NotFound(_))
-            || self.is(Self::STREAM_NOT_FOUND)
-            || self.is(Self::CONSUMER_NOT_FOUND)
+            || self.is(code::STREAM_NOT_FOUND)
+            || self.is(code::CONSUMER_NOT_FOUND)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::info::{Consumer, Stream};
+use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo};
 
 /// Everything that [`diagnose`](crate::diagnose) found.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -152,14 +152,19 @@ impl Finding {
     }
 }
 
-impl Stream {
-    pub(crate) fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding {
+/// What a finding can be about.
+pub(crate) trait Examined {
+    fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding;
+}
+
+impl Examined for StreamInfo {
+    fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding {
         Finding::new(severity, code, self.name(), message, fix)
     }
 }
 
-impl Consumer {
-    pub(crate) fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding {
+impl Examined for ConsumerInfo {
+    fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding {
         Finding {
             consumer: Some(self.name.clone()),
             ..Finding::new(severity, code, &self.stream_name, message, fix)

@@ -2,18 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use async_nats::{Request, StatusCode};
+use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo};
+use jetjobs_jetstream::{Pull, Puller};
 use serde_json::json;
 
 use crate::advisory::{self, Advisory};
-use crate::broker::if_present;
-use crate::info::{Consumer, Stream};
+use crate::domain::{PATIENCE, if_present};
 use crate::links::Links;
-use crate::{Broker, Error, Origin, Outcome, Result, dead_letters, replay};
+use crate::{Domain, Error, Origin, Outcome, Result, letter_store, replay};
 
 pub(crate) const ADVISORIES: &str = "jetjobs-advisories";
 const KEEP_ADVISORIES: Duration = Duration::from_secs(30 * 24 * 3600);
-const PULL_EXPIRES: Duration = Duration::from_secs(5);
+const PULL: Pull = Pull { messages: 1, bytes: 0, wait: Duration::from_secs(5) };
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// For a message that cannot be copied until someone changes a limit, if ever.
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(3600);
@@ -26,10 +26,10 @@ const TRUST_LINKS_FOR: Duration = Duration::from_secs(10);
 /// and several guards of one consumer share the work.
 #[derive(Debug)]
 pub struct Guard {
-    broker: Broker,
+    domain: Domain,
     links: (Links, Instant),
-    stream: Stream,
-    consumer: Consumer,
+    stream: StreamInfo,
+    consumer: ConsumerInfo,
     source: String,
     reader: String,
     remove_originals: bool,
@@ -53,18 +53,18 @@ impl Guard {
     /// Starts capturing the consumer's advisories, unless some stream does already. With `remove_originals`,
     /// each original is let go of once its copy is confirmed.
     pub async fn start(
-        broker: impl Into<Broker>,
+        domain: impl Into<Domain>,
         stream: &str,
         consumer: &str,
         remove_originals: bool,
     ) -> Result<Self> {
-        let broker = broker.into();
-        let stream: Stream = broker.stream(stream).await?;
-        let consumer = broker.consumer(stream.name(), consumer).await?;
-        let links = (Links::new(broker.clone()), Instant::now());
+        let domain = domain.into();
+        let stream: StreamInfo = domain.stream(stream).await?;
+        let consumer = domain.consumer(stream.name(), consumer).await?;
+        let links = (Links::new(domain.clone()), Instant::now());
         let (source, reader) = Default::default();
         let mut guard =
-            Self { broker, links, stream, consumer, source, reader, remove_originals, in_doubt: false };
+            Self { domain, links, stream, consumer, source, reader, remove_originals, in_doubt: false };
         guard.set_up().await?;
         Ok(guard)
     }
@@ -79,7 +79,7 @@ impl Guard {
         if !self.consumer.gives_up() {
             return Some("This consumer has no max_deliver, so it never gives up on a message.".to_owned());
         }
-        crate::checks::server_loses_exhausted(&self.stream, &self.consumer, self.broker.version(&self.stream))
+        crate::checks::server_loses_exhausted(&self.stream, &self.consumer, self.domain.version(&self.stream))
             .map(|finding| format!("{} A guard may come too late. {}", finding.message, finding.fix))
     }
 
@@ -91,11 +91,15 @@ impl Guard {
                 self.set_up().await?;
             }
             self.in_doubt = true;
-            let Some((payload, reply)) = self.pull().await? else { continue };
+            let mut pulled = None;
+            Puller::new(&self.domain.at(&self.source)?, &self.reader)
+                .pull(PULL, |it| pulled = Some(it))
+                .await?;
+            let Some(delivery) = pulled else { continue };
             if self.links.1.elapsed() > TRUST_LINKS_FOR {
-                self.links = (Links::new(self.broker.clone()), Instant::now());
+                self.links = (Links::new(self.domain.clone()), Instant::now());
             }
-            let guarded = match Advisory::read(&payload, self.broker.domain().await?) {
+            let guarded = match Advisory::read(&delivery.payload, self.domain.name().await?) {
                 Some(advisory) => self.copy(advisory).await.map(Some),
                 None => Ok(None),
             };
@@ -106,8 +110,7 @@ impl Guard {
                 }
                 Err(error) => return Err(error),
             };
-            let acked = self.broker.client.request(reply.clone(), answer.into()).await;
-            acked.map_err(|error| Error::no_answer(&reply, error))?;
+            delivery.receipt.answer(answer.into(), PATIENCE).await?;
             self.in_doubt = false;
             if let Some(guarded) = guarded? {
                 return Ok(guarded);
@@ -120,31 +123,15 @@ impl Guard {
         self.in_doubt
     }
 
-    async fn pull(&self) -> Result<Option<(bytes::Bytes, async_nats::Subject)>> {
-        let subject = self.broker.api_subject(&format!("CONSUMER.MSG.NEXT.{}.{}", self.source, self.reader));
-        // A delivery keeps its own subject, so the client's shared inbox could not match it to this request.
-        let request = Request::new()
-            .inbox(self.broker.client.new_inbox())
-            .timeout(Some(2 * PULL_EXPIRES))
-            .payload(json!({"batch": 1, "expires": PULL_EXPIRES.as_nanos()}).to_string().into());
-        let reply = self.broker.client.send_request(subject.clone(), request).await;
-        let reply = reply.map_err(|error| Error::no_answer(&subject, error))?;
-        match (reply.reply, reply.status) {
-            (Some(ack), None) => Ok(Some((reply.payload, ack))),
-            (_, Some(StatusCode::TIMEOUT)) => Ok(None),
-            _ => Err(Error::no_answer(&subject, reply.description.unwrap_or_default())),
-        }
-    }
-
     async fn copy(&self, advisory: Advisory) -> Result<Guarded> {
         let sequence = advisory.stream_seq;
         let Some((origin, message)) =
-            advisory.resolve(&self.broker, self.stream.name(), &self.consumer.name).await?
+            advisory.resolve(&self.domain, self.stream.name(), &self.consumer.name).await?
         else {
             return Ok(Guarded { sequence, origin: None, outcome: Outcome::Gone });
         };
         let outcome =
-            dead_letters::store(&self.broker, &origin, &message).await.map_err(|error| match error {
+            letter_store::store(&self.domain, &origin, &message).await.map_err(|error| match error {
                 Error::Refused(reason) => {
                     Error::Refused(format!("message {sequence} was not copied: {reason}"))
                 }
@@ -158,21 +145,21 @@ impl Guard {
 
     async fn set_up(&mut self) -> Result<()> {
         let subject = advisory::subject(self.stream.name(), &self.consumer.name);
-        dead_letters::ensure(&self.links.0, self.stream.config.num_replicas).await?;
-        self.source = match self.broker.stream_capturing(&subject).await? {
+        letter_store::ensure(&self.links.0, self.stream.config.num_replicas).await?;
+        self.source = match self.domain.jetstream.stream_capturing(&subject).await? {
             Some(stream) => stream,
             None => self.capture(&subject).await?,
         };
         // The length keeps `a-b` + `c` apart from `a` + `b-c`.
         let (stream, consumer) = (self.stream.name(), &self.consumer.name);
         let plain = format!("jetjobs-guard-{stream}-{consumer}-{}", consumer.len());
-        self.reader = self.broker.own_name(&plain).await?;
-        if if_present(self.broker.consumer::<Consumer>(&self.source, &self.reader).await)?.is_some() {
+        self.reader = self.domain.own_name(&plain).await?;
+        if if_present(self.domain.consumer::<ConsumerInfo>(&self.source, &self.reader).await)?.is_some() {
             return Ok(());
         }
         if self.reader != plain {
             // A reader without the domain in its name would take the acks of another domain's guard.
-            if_present(self.broker.delete_consumer(&self.source, &plain).await)?;
+            self.domain.at(&self.source)?.delete_consumer(&plain).await?;
         }
         let config = json!({
             "durable_name": self.reader,
@@ -182,11 +169,13 @@ impl Guard {
             // Advisories that are put off stay pending, and must not use up the room of the others.
             "max_ack_pending": -1,
         });
-        match self.broker.create_durable(&self.source, &self.reader, &config).await {
-            Err(error) if error.is(Error::FILTER_NOT_UNIQUE) => Err(Error::Refused(format!(
-                "these advisories go to the WorkQueue stream {}, where another consumer already takes them",
-                self.source
-            ))),
+        match self.domain.create_durable(&self.source, &self.reader, &config).await {
+            Err(error) if error.is(jetjobs_jetstream::code::FILTER_NOT_UNIQUE) => {
+                Err(Error::Refused(format!(
+                    "these advisories go to the WorkQueue stream {}, where another consumer already takes them",
+                    self.source
+                )))
+            }
             other => other,
         }
     }
@@ -198,7 +187,7 @@ impl Guard {
             "subjects": [subject],
             "max_age": KEEP_ADVISORIES.as_nanos(),
         });
-        self.broker.ensure_stream(ADVISORIES, self.stream.config.num_replicas, config, |_| true).await?;
+        self.domain.ensure_stream(ADVISORIES, self.stream.config.num_replicas, config, |_| true).await?;
         Ok(ADVISORIES.to_owned())
     }
 }

@@ -5,13 +5,13 @@
 //! window is two minutes, and a restart empties it.
 
 use async_nats::Request;
+use jetjobs_jetstream::decode;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::broker::decode;
 use crate::links::Links;
-use crate::{Broker, Origin, Result};
+use crate::{Domain, Origin, Result};
 
 pub(crate) const JOURNAL: &str = "jetjobs-journal";
 const MAX_ENTRIES: u64 = 1_000_000;
@@ -49,32 +49,31 @@ pub(crate) async fn ensure(links: &Links, replicas: u32) -> Result<()> {
     links.provide(JOURNAL, replicas, config).await
 }
 
-pub(crate) async fn receipt_subject(broker: &Broker, origin: &Origin) -> Result<String> {
-    broker.own_subject(JOURNAL, &format!("replay.{}", origin.key())).await
+pub(crate) async fn receipt_subject(domain: &Domain, origin: &Origin) -> Result<String> {
+    domain.own_subject(JOURNAL, &format!("replay.{}", origin.key())).await
 }
 
-pub(crate) async fn receipt(broker: &Broker, origin: &Origin) -> Result<Option<Receipt>> {
-    let entry = broker.last_own(JOURNAL, &format!("replay.{}", origin.key())).await?;
+pub(crate) async fn receipt(domain: &Domain, origin: &Origin) -> Result<Option<Receipt>> {
+    let entry = domain.last_own(JOURNAL, &format!("replay.{}", origin.key())).await?;
     // Refusals are recorded too.
     let confirmed = entry.filter(|entry| {
-        decode::<Confirmation>(JOURNAL, &entry.payload)
-            .is_ok_and(|it| it.seq > 0 && it.stream == origin.stream)
+        decode::<Confirmation>(&entry.payload).is_ok_and(|it| it.seq > 0 && it.stream == origin.stream)
     });
     Ok(confirmed.map(|entry| Receipt { entry: entry.sequence, time: entry.time }))
 }
 
-pub(crate) async fn is_replayed(broker: &Broker, origin: &Origin) -> Result<bool> {
-    Ok(receipt(broker, origin).await?.is_some_and(|receipt| receipt.covers(origin)))
+pub(crate) async fn is_replayed(domain: &Domain, origin: &Origin) -> Result<bool> {
+    Ok(receipt(domain, origin).await?.is_some_and(|receipt| receipt.covers(origin)))
 }
 
 /// Keeps a consumer's description while it is being recreated. `Value::Null` says that this is over.
-pub(crate) async fn save_consumer(broker: &Broker, stream: &str, consumer: &str, info: &Value) -> Result<()> {
+pub(crate) async fn save_consumer(domain: &Domain, stream: &str, consumer: &str, info: &Value) -> Result<()> {
     let request = Request::new().payload(info.to_string().into());
-    let subject = broker.own_subject(JOURNAL, &format!("rewind.{stream}.{consumer}")).await?;
-    broker.exchange::<Confirmation>(&subject, request).await.map(drop)
+    let subject = domain.own_subject(JOURNAL, &format!("rewind.{stream}.{consumer}")).await?;
+    domain.exchange::<Confirmation>(&subject, request).await.map(drop)
 }
 
-pub(crate) async fn saved_consumer(broker: &Broker, stream: &str, consumer: &str) -> Result<Option<Value>> {
-    let entry = broker.last_own(JOURNAL, &format!("rewind.{stream}.{consumer}")).await?;
+pub(crate) async fn saved_consumer(domain: &Domain, stream: &str, consumer: &str) -> Result<Option<Value>> {
+    let entry = domain.last_own(JOURNAL, &format!("rewind.{stream}.{consumer}")).await?;
     Ok(entry.and_then(|entry| serde_json::from_slice(&entry.payload).ok()).filter(Value::is_object))
 }

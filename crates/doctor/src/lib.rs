@@ -8,10 +8,10 @@
 //! | have a consumer read history again | [`Rewind`] |
 //!
 //! ```no_run
-//! # async fn check(client: async_nats::Client) -> jetjobs_doctor::Result<()> {
+//! # async fn check(jetstream: jetjobs_jetstream::JetStream) -> jetjobs_doctor::Result<()> {
 //! use jetjobs_doctor::{Options, Scope, diagnose};
 //!
-//! for finding in diagnose(&client, Scope::All, Options::default()).await?.findings {
+//! for finding in diagnose(jetstream, Scope::All, Options::default()).await?.findings {
 //!     println!("{}: {} {}", finding.stream, finding.message, finding.fix);
 //! }
 //! # Ok(()) }
@@ -19,15 +19,15 @@
 
 mod acks;
 mod advisory;
-mod broker;
 mod checks;
 mod dead_letters;
 mod diagnose;
+mod domain;
 mod error;
 mod finding;
 mod guard;
-mod info;
 mod journal;
+mod letter_store;
 mod links;
 mod message;
 mod origin;
@@ -38,15 +38,16 @@ mod room;
 mod stuck;
 mod subject;
 
-pub use broker::Broker;
-pub use dead_letters::{DEAD_LETTERS, DeadLetter, DeadLetterFilter, DeadLetters};
-pub use diagnose::{Options, Scope, diagnose};
+pub use checks::Options;
+pub use dead_letters::{DeadLetter, DeadLetterFilter, DeadLetters};
+pub use diagnose::{Scope, diagnose};
+pub use domain::Domain;
 pub use error::{Error, Result};
 pub use finding::{Code, Finding, Report, Severity};
 pub use guard::{Guard, Guarded};
-pub use message::{Message, Summary};
+pub use letter_store::{DEAD_LETTERS, Outcome};
+pub use message::Summary;
 pub use origin::Origin;
-pub use replay::Outcome;
 pub use rescue::{Remedy, Rescue};
 pub use rewind::{Method, Rewind, Start};
 pub use stuck::Stuck;

@@ -10,13 +10,13 @@ use std::time::Duration;
 use async_nats::HeaderMap;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use jetjobs_jetstream::info::{Version, parse_version};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, timeout_at};
 
-use crate::broker::if_present;
-use crate::info::{Version, parse_version};
-use crate::{Broker, Error, Result};
+use crate::domain::if_present;
+use crate::{Domain, Error, Result};
 
 /// Nothing says how many will answer a probe, so each takes this long.
 const LISTEN_FOR: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const TRACES_SINCE: Version = (2, 11, 0);
 /// What is known of the leaf nodes around a domain. It is found out when first needed, and then kept.
 #[derive(Debug)]
 pub(crate) struct Links {
-    pub broker: Broker,
+    pub domain: Domain,
     /// `None` if there are no leaf nodes.
     survey: OnceCell<Option<Survey>>,
     takers: Mutex<HashMap<String, usize>>,
@@ -37,20 +37,20 @@ struct Survey {
     /// Whether every server can carry a probe without showing it to subscribers.
     can_trace: bool,
     /// The JetStream of the server that we are connected to, if it is not the one addressed.
-    near: Option<Broker>,
+    near: Option<Domain>,
 }
 
 impl Links {
-    pub fn new(broker: Broker) -> Self {
-        Self { broker, survey: OnceCell::new(), takers: Mutex::default() }
+    pub fn new(domain: Domain) -> Self {
+        Self { domain, survey: OnceCell::new(), takers: Mutex::default() }
     }
 
     /// Creates one of our own streams, on subjects that no other domain's takes. One that exists keeps
     /// the settings that an operator gave it.
     pub async fn provide(&self, stream: &str, replicas: u32, mut config: Value) -> Result<()> {
-        let all = self.broker.own_subject(stream, ">").await?;
+        let all = self.domain.own_subject(stream, ">").await?;
         config["subjects"] = json!([all]);
-        self.broker.ensure_stream(stream, replicas, config, |other| !other.starts_with(stream)).await?;
+        self.domain.ensure_stream(stream, replicas, config, |other| !other.starts_with(stream)).await?;
         match self.ensure_exclusive(&all.replace('>', "probe")).await {
             // A user who replays need not be allowed to publish to the journal.
             Err(Error::NoAnswer { .. }) => Ok(()),
@@ -63,7 +63,7 @@ impl Links {
         let Some(Survey { near, .. }) = self.survey().await? else { return Ok(()) };
         let takers = self.takers(subject).await?;
         let is_taken_near = match near {
-            Some(near) => near.stream_capturing(subject).await?.is_some(),
+            Some(near) => near.jetstream.stream_capturing(subject).await?.is_some(),
             None => false,
         };
         if takers > 1 || is_taken_near {
@@ -126,7 +126,7 @@ impl Links {
     /// Each server with connections of this account counts its leaf nodes. Silence proves nothing.
     async fn survey(&self) -> Result<Option<&Survey>> {
         let take = async || {
-            let server = self.broker.client.server_info();
+            let server = self.domain.jetstream.link().server();
             let has_no_leaf = |answer: &Value| answer["data"]["account_statz"][0]["leafnodes"] == 0;
             let is_last = |answer: &Value| server.cluster.is_none() && has_no_leaf(answer);
             let answers = self.ask("$SYS.REQ.ACCOUNT.PING.STATZ", HeaderMap::new(), "", is_last).await?;
@@ -136,8 +136,9 @@ impl Links {
             }
             let versions = answers.iter().filter_map(|answer| answer["server"]["ver"].as_str());
             let can_trace = versions.chain([&*server.version]).all(|it| parse_version(it) >= TRACES_SINCE);
-            let (near, addressed) = (Broker::from(&self.broker.client), self.broker.domain().await?);
-            let is_another = near.domain().await.is_ok_and(|domain| domain != addressed);
+            let (near, addressed) =
+                (Domain::from(self.domain.jetstream.in_domain(None)), self.domain.name().await?);
+            let is_another = near.name().await.is_ok_and(|domain| domain != addressed);
             Ok::<_, Error>(Some(Survey { can_trace, near: is_another.then_some(near) }))
         };
         Ok(self.survey.get_or_try_init(take).await?.as_ref())
@@ -151,11 +152,7 @@ impl Links {
         body: &'static str,
         is_last: impl Fn(&Value) -> bool,
     ) -> Result<Vec<Value>> {
-        let (client, inbox) = (&self.broker.client, self.broker.client.new_inbox());
-        let mut replies =
-            client.subscribe(inbox.clone()).await.map_err(|it| Error::no_answer(subject, it))?;
-        let sent = client.publish_with_reply_and_headers(subject.to_owned(), inbox, headers, body.into());
-        sent.await.map_err(|error| Error::no_answer(subject, error))?;
+        let mut replies = self.domain.jetstream.ask_many(subject.to_owned(), headers, body.into()).await?;
         let (deadline, mut answers) = (Instant::now() + LISTEN_FOR, Vec::new());
         while !answers.last().is_some_and(&is_last)
             && let Ok(Some(reply)) = timeout_at(deadline, replies.next()).await

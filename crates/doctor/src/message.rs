@@ -1,31 +1,14 @@
-//! Stored messages, and which of their headers a copy may carry.
+//! What is shown of a stored message, and which of its headers a copy may carry.
 
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
+use jetjobs_jetstream::Stored;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::{Error, Result};
+use crate::{Error, Result, origin::HEADER_PREFIX};
 
 const PREVIEW_BYTES: usize = 120;
 const ORIGINAL_ID: &str = "Jetjobs-Original-Msg-Id";
-
-/// A message as its stream holds it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Message {
-    /// Its place in the stream.
-    pub sequence: u64,
-    /// The subject that it is stored under.
-    pub subject: String,
-    /// When it was stored.
-    pub time: Timestamp,
-    /// Its body.
-    pub payload: Bytes,
-    header_block: Vec<u8>,
-}
 
 /// Enough of a message to recognise it.
 #[derive(Clone, Debug, Serialize)]
@@ -43,74 +26,32 @@ pub struct Summary {
     pub preview: String,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Stored {
-    seq: u64,
-    subject: String,
-    time: Timestamp,
-    #[serde(default)]
-    hdrs: String,
-    #[serde(default)]
-    data: String,
-}
-
-impl Stored {
-    pub fn decode(self) -> Result<Message, base64::DecodeError> {
-        Ok(Message {
-            sequence: self.seq,
-            subject: self.subject,
-            time: self.time,
-            payload: BASE64_STANDARD.decode(self.data)?.into(),
-            header_block: BASE64_STANDARD.decode(self.hdrs)?,
-        })
-    }
-}
-
-impl Message {
-    /// Names and values, in order. A name may repeat.
-    pub fn headers(&self) -> Vec<(String, String)> {
-        let block = String::from_utf8_lossy(&self.header_block);
-        let fields = block.lines().skip(1).filter_map(|line| line.split_once(':'));
-        fields.map(|(name, value)| (name.to_owned(), value.trim_matches([' ', '\t']).to_owned())).collect()
-    }
-
+impl Summary {
     /// The message without most of its body.
-    pub fn summary(&self) -> Summary {
-        let start = &self.payload[..self.payload.len().min(PREVIEW_BYTES)];
-        Summary {
-            sequence: self.sequence,
-            subject: self.subject.clone(),
-            time: self.time,
-            size: self.payload.len(),
-            preview: String::from_utf8_lossy(start).into_owned(),
+    pub fn of(Stored { sequence, subject, time, payload, .. }: &Stored) -> Self {
+        let preview = String::from_utf8_lossy(&payload[..payload.len().min(PREVIEW_BYTES)]).into_owned();
+        Self { sequence: *sequence, subject: subject.clone(), time: *time, size: payload.len(), preview }
+    }
+}
+
+/// Whether a header is the user's. `Nats-*` ones are orders to the server: an old id would have a copy
+/// dropped as a duplicate, and a rollup would empty the stream.
+pub(crate) fn is_portable(name: &str) -> bool {
+    !name.to_ascii_lowercase().starts_with("nats-") && !name.starts_with(HEADER_PREFIX)
+}
+
+pub(crate) fn portable_headers(message: &Stored) -> Result<HeaderMap> {
+    let unsendable = || Error::Refused("it has a header that cannot be sent again unchanged".to_owned());
+    let mut headers = HeaderMap::new();
+    for field in message.headers.fields() {
+        let (name, value) = field.ok_or_else(unsendable)?;
+        if is_portable(name) {
+            let name: HeaderName = name.parse().map_err(|_| unsendable())?;
+            headers.append(name, value.parse::<HeaderValue>().map_err(|_| unsendable())?);
         }
     }
-
-    pub(crate) fn size(&self) -> i64 {
-        (self.subject.len() + self.header_block.len() + self.payload.len()) as i64
+    if let (None, Some(id)) = (message.headers.get(ORIGINAL_ID), message.headers.get("Nats-Msg-Id")) {
+        headers.insert(ORIGINAL_ID, id);
     }
-
-    pub(crate) fn header(&self, wanted: &str) -> Option<String> {
-        self.headers().into_iter().find_map(|(name, value)| (name == wanted).then_some(value))
-    }
-
-    /// The user's headers. `Nats-*` ones are orders to the server: an old id would have the copy dropped as a
-    /// duplicate, and a rollup would empty the stream.
-    pub(crate) fn portable_headers(&self) -> Result<HeaderMap> {
-        let unsendable = || Error::Refused("it has a header that cannot be sent again unchanged".to_owned());
-        str::from_utf8(&self.header_block).map_err(|_| unsendable())?;
-        let mut headers = HeaderMap::new();
-        for (name, value) in self.headers() {
-            if !name.to_ascii_lowercase().starts_with("nats-")
-                && !name.starts_with(crate::origin::HEADER_PREFIX)
-            {
-                let name: HeaderName = name.parse().map_err(|_| unsendable())?;
-                headers.append(name, value.parse::<HeaderValue>().map_err(|_| unsendable())?);
-            }
-        }
-        if let (None, Some(id)) = (self.header(ORIGINAL_ID), self.header("Nats-Msg-Id")) {
-            headers.insert(ORIGINAL_ID, id);
-        }
-        Ok(headers)
-    }
+    Ok(headers)
 }

@@ -1,10 +1,10 @@
 //! Where a message was given up on.
 
 use async_nats::HeaderMap;
+use jetjobs_jetstream::Stored;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::Message;
 use crate::subject::token;
 
 pub(crate) const HEADER_PREFIX: &str = "Jetjobs-Origin-";
@@ -30,7 +30,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub(crate) fn of(stream: &str, consumer: &str, message: &Message) -> Self {
+    pub(crate) fn of(stream: &str, consumer: &str, message: &Stored) -> Self {
         Self {
             stream: stream.to_owned(),
             consumer: consumer.to_owned(),
@@ -42,7 +42,7 @@ impl Origin {
         }
     }
 
-    pub(crate) fn is(&self, message: &Message) -> bool {
+    pub(crate) fn is(&self, message: &Stored) -> bool {
         (message.sequence, message.time) == (self.sequence, self.time)
     }
 
@@ -68,8 +68,8 @@ impl Origin {
         }
     }
 
-    pub(crate) fn read(letter: &Message) -> Option<Self> {
-        let field = |name: &str| letter.header(&format!("{HEADER_PREFIX}{name}"));
+    pub(crate) fn read(letter: &Stored) -> Option<Self> {
+        let field = |name: &str| letter.headers.get(&format!("{HEADER_PREFIX}{name}")).map(str::to_owned);
         Some(Self {
             stream: field("Stream").filter(|name| token(name).is_ok())?,
             consumer: field("Consumer").filter(|name| token(name).is_ok())?,

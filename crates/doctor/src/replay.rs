@@ -3,29 +3,17 @@
 use std::collections::HashMap;
 
 use async_nats::{HeaderMap, Request};
-use serde::Serialize;
+use jetjobs_jetstream::Stored;
+use jetjobs_jetstream::info::overlap;
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo};
 use tokio::sync::{Mutex, OnceCell};
 
-use crate::broker::if_present;
-use crate::info::{Consumer, Retention, Stream};
+use crate::domain::{PATIENCE, if_present};
 use crate::journal::{self, Confirmation};
 use crate::links::Links;
+use crate::message::portable_headers;
 use crate::room::{Room, check_not_stale};
-use crate::subject::overlap;
-use crate::{Broker, Error, Message, Origin, Result};
-
-/// What became of one message.
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Outcome {
-    /// A copy was made.
-    Copied,
-    /// An earlier run had made the copy, so no second one was.
-    AlreadyCopied,
-    /// The message had left its stream in the meantime.
-    Gone,
-}
+use crate::{Domain, Error, Origin, Outcome, Result};
 
 /// Makes the copies of one command, and refuses each that would harm someone.
 #[derive(Debug)]
@@ -35,29 +23,29 @@ pub(crate) struct Replayer {
     pub dry_run: bool,
     journal: OnceCell<()>,
     /// The streams that mirror or source another.
-    followers: OnceCell<Vec<Stream>>,
+    followers: OnceCell<Vec<StreamInfo>>,
     rooms: Mutex<HashMap<String, Room>>,
 }
 
 impl Replayer {
-    pub fn new(broker: Broker) -> Self {
+    pub fn new(domain: Domain) -> Self {
         let (journal, followers, rooms) = Default::default();
-        Self { links: Links::new(broker), accepts_repeats: false, dry_run: false, journal, followers, rooms }
+        Self { links: Links::new(domain), accepts_repeats: false, dry_run: false, journal, followers, rooms }
     }
 
-    pub fn broker(&self) -> &Broker {
-        &self.links.broker
+    pub fn domain(&self) -> &Domain {
+        &self.links.domain
     }
 
     /// Publishes `message` to the subject that it came from, unless that has been done. `stream` must have
     /// been read just now.
-    pub async fn publish(&self, stream: &Stream, origin: &Origin, message: &Message) -> Result<Outcome> {
-        let broker = self.broker();
-        let earlier = journal::receipt(broker, origin).await?;
+    pub async fn publish(&self, stream: &StreamInfo, origin: &Origin, message: &Stored) -> Result<Outcome> {
+        let domain = self.domain();
+        let earlier = journal::receipt(domain, origin).await?;
         if earlier.as_ref().is_some_and(|receipt| receipt.covers(origin)) {
             return Ok(Outcome::AlreadyCopied);
         }
-        let mut headers = message.portable_headers()?;
+        let mut headers = portable_headers(message)?;
         let id = format!("jetjobs-replay.{}.{}", origin.key(), earlier.map_or(0, |it| it.entry));
         headers.insert("Nats-Msg-Id", id);
         headers.insert("Jetjobs-Replay-Of", origin.sequence.to_string());
@@ -67,8 +55,8 @@ impl Replayer {
         }
         self.journal.get_or_try_init(|| journal::ensure(&self.links, stream.config.num_replicas)).await?;
         let request = Request::new().headers(headers).payload(message.payload.clone());
-        let request = request.inbox(journal::receipt_subject(broker, origin).await?);
-        match broker.exchange(&origin.subject, request).await? {
+        let request = request.inbox(journal::receipt_subject(domain, origin).await?);
+        match domain.exchange(&origin.subject, request).await? {
             Confirmation { stream, .. } if stream != origin.stream => {
                 Err(Error::no_answer(&origin.subject, format!("stream {stream} took the copy")))
             }
@@ -82,28 +70,28 @@ impl Replayer {
 
     async fn check(
         &self,
-        stream: &Stream,
+        stream: &StreamInfo,
         origin: &Origin,
         headers: &mut HeaderMap,
         body: usize,
     ) -> Result<()> {
-        let (broker, subject) = (self.broker(), &*origin.subject);
+        let (domain, subject) = (self.domain(), &*origin.subject);
         check_route(stream, subject)?;
         self.links.ensure_exclusive(subject).await?;
         if stream.config.retention == Retention::Interest
-            && readers(broker, stream, &[subject]).await?.is_empty()
+            && readers(domain, stream, &[subject]).await?.is_empty()
         {
             return Err(Error::Refused(format!(
                 "no consumer of stream {} wants {subject}, so the stream would confirm the replay and drop it",
                 origin.stream
             )));
         }
-        let mut followers: Vec<Stream> = Vec::new();
+        let mut followers: Vec<StreamInfo> = Vec::new();
         for follower in self.followers(stream, &[subject]).await? {
-            followers.extend(if_present(broker.stream(follower).await)?);
+            followers.extend(if_present(domain.stream(follower).await)?);
         }
         // The server then refuses the copy if a newer value overtakes it. A follower might obey that header too.
-        if let Some(latest) = check_not_stale(broker, stream, origin).await?.filter(|_| followers.is_empty())
+        if let Some(latest) = check_not_stale(domain, stream, origin).await?.filter(|_| followers.is_empty())
         {
             headers.insert("Nats-Expected-Last-Subject-Sequence", latest.to_string());
         }
@@ -115,12 +103,12 @@ impl Replayer {
 
         let (mut rooms, mut removed) = (self.rooms.lock().await, Vec::new());
         for follower in &followers {
-            check_not_stale(broker, follower, origin).await?;
+            check_not_stale(domain, follower, origin).await?;
         }
         let streams = || [stream].into_iter().chain(&followers);
         for stream in streams() {
             let room = rooms.entry(stream.name().to_owned()).or_default();
-            removed.push(room.evictions(broker, stream, origin, size).await?);
+            removed.push(room.evictions(domain, stream, origin, size).await?);
         }
         let audience = self.audience(stream, &origin.consumer, &[subject]).await?;
         if !audience.is_empty() && !self.accepts_repeats {
@@ -131,9 +119,9 @@ impl Replayer {
             )));
         }
         if self.dry_run {
-            if is_sole_reader(broker, stream, origin).await? {
+            if is_sole_reader(domain, stream, origin).await? {
                 removed[0]
-                    .extend(broker.message(stream.name(), origin.sequence).await?.filter(|it| origin.is(it)));
+                    .extend(domain.message(stream.name(), origin.sequence).await?.filter(|it| origin.is(it)));
             }
             for (stream, removed) in streams().zip(removed) {
                 rooms.entry(stream.name().to_owned()).or_default().pretend(stream, subject, size, &removed);
@@ -143,11 +131,16 @@ impl Replayer {
     }
 
     /// Who, besides the consumer that gave up, would receive a replay on these subjects.
-    pub async fn audience(&self, stream: &Stream, consumer: &str, subjects: &[&str]) -> Result<Vec<String>> {
+    pub async fn audience(
+        &self,
+        stream: &StreamInfo,
+        consumer: &str,
+        subjects: &[&str],
+    ) -> Result<Vec<String>> {
         let mut others = Vec::new();
         // A WorkQueue gives each message to one consumer only.
         if stream.config.retention != Retention::WorkQueue {
-            let readers = readers(self.broker(), stream, subjects).await?.into_iter();
+            let readers = readers(self.domain(), stream, subjects).await?.into_iter();
             others.extend(readers.filter(|name| name != consumer).map(|name| format!("consumer {name}")));
         }
         let republish =
@@ -157,11 +150,11 @@ impl Replayer {
         Ok(others)
     }
 
-    async fn followers(&self, stream: &Stream, subjects: &[&str]) -> Result<Vec<&str>> {
+    async fn followers(&self, stream: &StreamInfo, subjects: &[&str]) -> Result<Vec<&str>> {
         let list = async || {
-            let mut all: Vec<Stream> = Vec::new();
-            for name in self.broker().stream_names().await? {
-                all.extend(if_present(self.broker().stream(&name).await)?);
+            let mut all: Vec<StreamInfo> = Vec::new();
+            for name in self.domain().jetstream.stream_names().await? {
+                all.extend(if_present(self.domain().stream(&name).await)?);
             }
             all.retain(|it| it.config.mirror.is_some() || !it.config.sources.is_empty());
             Ok::<_, Error>(all)
@@ -169,28 +162,28 @@ impl Replayer {
         let all = self.followers.get_or_try_init(list).await?.iter();
         Ok(all
             .filter(|it| subjects.iter().any(|to| it.follows(stream.name(), to)))
-            .map(Stream::name)
+            .map(StreamInfo::name)
             .collect())
     }
 }
 
 /// The consumers that take any of these subjects. One that is offline may.
-async fn readers(broker: &Broker, stream: &Stream, subjects: &[&str]) -> Result<Vec<String>> {
-    let listing = broker.list_consumers(stream.name()).await?;
+async fn readers(domain: &Domain, stream: &StreamInfo, subjects: &[&str]) -> Result<Vec<String>> {
+    let listing = domain.consumers(stream.name()).await?;
     let covering = listing.items.into_iter().filter(|it| subjects.iter().any(|subject| it.covers(subject)));
     Ok(covering.map(|it| it.name).filter(|name| !name.is_empty()).chain(listing.missing).collect())
 }
 
 /// Whether the stream keeps the original for nobody but the consumer that gave up on it.
-async fn is_sole_reader(broker: &Broker, stream: &Stream, origin: &Origin) -> Result<bool> {
+async fn is_sole_reader(domain: &Domain, stream: &StreamInfo, origin: &Origin) -> Result<bool> {
     Ok(match stream.config.retention {
         Retention::Limits => false,
-        Retention::Interest => readers(broker, stream, &[&origin.subject]).await? == [&*origin.consumer],
+        Retention::Interest => readers(domain, stream, &[&origin.subject]).await? == [&*origin.consumer],
         Retention::WorkQueue => true,
     })
 }
 
-fn check_route(stream: &Stream, subject: &str) -> Result<()> {
+fn check_route(stream: &StreamInfo, subject: &str) -> Result<()> {
     let config = &stream.config;
     let reason = if !config.subjects.iter().any(|pattern| overlap(pattern, subject)) {
         "does not take publishes to that subject (it mirrors, sources or transforms it)"
@@ -206,12 +199,12 @@ fn check_route(stream: &Stream, subject: &str) -> Result<()> {
 
 /// Lets go of an original whose copy is confirmed. On a Limits stream it stays as history, and on an Interest
 /// stream for as long as it is another consumer's work.
-pub(crate) async fn release(links: &Links, stream: &Stream, origin: &Origin) -> Result<()> {
-    let broker = &links.broker;
-    if broker.message(&origin.stream, origin.sequence).await?.is_none_or(|original| !origin.is(&original)) {
+pub(crate) async fn release(links: &Links, stream: &StreamInfo, origin: &Origin) -> Result<()> {
+    let domain = &links.domain;
+    if domain.message(&origin.stream, origin.sequence).await?.is_none_or(|original| !origin.is(&original)) {
         return Ok(());
     }
-    let consumer = if_present(broker.consumer::<Consumer>(&origin.stream, &origin.consumer).await)?;
+    let consumer = if_present(domain.consumer::<ConsumerInfo>(&origin.stream, &origin.consumer).await)?;
     let is_queue = stream.config.retention == Retention::WorkQueue;
     // A late ack is what takes the message out of `num_redelivered`. Under policy `all` it would ack others too.
     let acks = consumer
@@ -219,13 +212,13 @@ pub(crate) async fn release(links: &Links, stream: &Stream, origin: &Origin) -> 
         && links.can_ack(&origin.stream, &origin.consumer).await?;
     if acks {
         let subject = format!("$JS.ACK.{}.{}.1.{}.0.0.0", origin.stream, origin.consumer, origin.sequence);
-        let acked = broker.client.request(subject.clone(), "+ACK".into()).await;
+        let acked = domain.jetstream.request(&subject, Request::new().payload("+ACK".into()), PATIENCE).await;
         if !is_queue {
-            return acked.map(drop).map_err(|error| Error::no_answer(&subject, error));
+            return Ok(acked.map(drop)?);
         }
     }
-    if is_sole_reader(broker, stream, origin).await? {
-        broker.delete_message(&origin.stream, origin.sequence).await?;
+    if is_sole_reader(domain, stream, origin).await? {
+        domain.at(&origin.stream)?.delete(origin.sequence).await?;
     }
     Ok(())
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo};
 use tokio::sync::OnceCell;
 
-use crate::info::{Consumer, Stream};
 use crate::replay::{self, Replayer};
-use crate::{Broker, Error, Origin, Outcome, Result, Stuck, dead_letters, stuck};
+use crate::{Domain, Error, Origin, Outcome, Result, Stuck, letter_store, stuck};
 
 /// What to do with a stuck message.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -23,29 +23,29 @@ pub enum Remedy {
 #[derive(Debug)]
 pub struct Rescue {
     replayer: Replayer,
-    stream: Stream,
-    consumer: Consumer,
+    stream: StreamInfo,
+    consumer: ConsumerInfo,
     stuck: Stuck,
     probed: OnceCell<()>,
-    dead_letters: OnceCell<()>,
+    letter_store: OnceCell<()>,
 }
 
 impl Rescue {
     /// Finds the stuck messages. On a busy consumer that takes until the messages in flight have each been
     /// heard of; after `patience`, the remainder is [undecided](Stuck::undecided).
     pub async fn find(
-        broker: impl Into<Broker>,
+        domain: impl Into<Domain>,
         stream: &str,
         consumer: &str,
         patience: Duration,
     ) -> Result<Self> {
-        let broker = broker.into();
-        let stream: Stream = broker.stream(stream).await?;
-        let consumer: Consumer = broker.consumer(stream.name(), consumer).await?;
-        let siblings = broker.consumers(stream.name()).await?;
-        let stuck = stuck::find(&broker, &stream, &consumer, &siblings, patience).await?;
-        let replayer = Replayer::new(broker);
-        Ok(Self { replayer, stream, consumer, stuck, probed: OnceCell::new(), dead_letters: OnceCell::new() })
+        let domain = domain.into();
+        let stream: StreamInfo = domain.stream(stream).await?;
+        let consumer: ConsumerInfo = domain.consumer(stream.name(), consumer).await?;
+        let siblings = domain.consumers(stream.name()).await?.items;
+        let stuck = stuck::find(&domain, &stream, &consumer, &siblings, patience).await?;
+        let replayer = Replayer::new(domain);
+        Ok(Self { replayer, stream, consumer, stuck, probed: OnceCell::new(), letter_store: OnceCell::new() })
     }
 
     /// Lets a replay go ahead although its [audience](Self::audience) would get the message again.
@@ -76,9 +76,9 @@ impl Rescue {
             return Err(Error::Refused(format!("message {sequence} is not known to be stuck")));
         };
         let Self { replayer, stream, consumer, .. } = self;
-        let (broker, links) = (replayer.broker(), &replayer.links);
-        stuck::ensure_unchanged(consumer, &broker.refresh(consumer).await?)?;
-        let message = broker.message(stream.name(), sequence).await?;
+        let (domain, links) = (replayer.domain(), &replayer.links);
+        stuck::ensure_unchanged(consumer, &domain.refresh(consumer).await?)?;
+        let message = domain.message(stream.name(), sequence).await?;
         let Some(message) = message.filter(|message| message.time == self.stuck.messages[index].time) else {
             return Ok(Outcome::Gone);
         };
@@ -92,15 +92,15 @@ impl Rescue {
             Remedy::Replay => {
                 self.probed.get_or_try_init(async || links.prepare(&self.subjects()).await).await?;
                 let outcome =
-                    replayer.publish(&broker.stream(stream.name()).await?, &origin, &message).await?;
-                dead_letters::forget(broker, &origin).await?;
+                    replayer.publish(&domain.stream(stream.name()).await?, &origin, &message).await?;
+                letter_store::forget(domain, &origin).await?;
                 outcome
             }
             Remedy::DeadLetter => {
-                self.dead_letters
-                    .get_or_try_init(|| dead_letters::ensure(links, stream.config.num_replicas))
+                self.letter_store
+                    .get_or_try_init(|| letter_store::ensure(links, stream.config.num_replicas))
                     .await?;
-                dead_letters::store(broker, &origin, &message).await?
+                letter_store::store(domain, &origin, &message).await?
             }
         };
         replay::release(links, stream, &origin).await?;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo, Version};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::info::{Consumer, Retention, Stream, Version};
 use crate::links::Links;
-use crate::{Broker, Error, Result, journal};
+use crate::{Domain, Error, Result, journal};
 
 const RESET_SINCE: Version = (2, 14, 0);
 const PROBE_LIFETIME: Duration = Duration::from_secs(30);
@@ -55,29 +55,29 @@ pub struct Rewind {
 
 #[derive(Debug)]
 struct Target {
-    broker: Broker,
-    stream: Stream,
-    consumer: Consumer,
+    domain: Domain,
+    stream: StreamInfo,
+    consumer: ConsumerInfo,
     /// As the server described the consumer, with the fields that are not known here.
     description: Value,
 }
 
 impl Rewind {
     /// Works out what a rewind would do, and refuses one that would lose work.
-    pub async fn plan(broker: impl Into<Broker>, stream: &str, consumer: &str, start: Start) -> Result<Self> {
-        let broker = broker.into();
-        let stream: Stream = broker.stream(stream).await?;
-        let (description, exists) = match broker.consumer::<Value>(stream.name(), consumer).await {
+    pub async fn plan(domain: impl Into<Domain>, stream: &str, consumer: &str, start: Start) -> Result<Self> {
+        let domain = domain.into();
+        let stream: StreamInfo = domain.stream(stream).await?;
+        let (description, exists) = match domain.consumer::<Value>(stream.name(), consumer).await {
             Ok(description) => (description, true),
             // An earlier rewind may have been cut off between deleting and creating.
             Err(missing @ Error::NotFound(_)) => {
-                (journal::saved_consumer(&broker, stream.name(), consumer).await?.ok_or(missing)?, false)
+                (journal::saved_consumer(&domain, stream.name(), consumer).await?.ok_or(missing)?, false)
             }
             Err(error) => return Err(error),
         };
         let consumer =
-            Consumer::deserialize(&description).map_err(|error| Error::no_answer(consumer, error))?;
-        let target = Target { broker, stream, consumer, description };
+            ConsumerInfo::deserialize(&description).map_err(|error| Error::no_answer(consumer, error))?;
+        let target = Target { domain, stream, consumer, description };
         target.check_kind()?;
         let (sequence, messages) = target.probe(start).await?;
         target.check_nothing_skipped(sequence).await?;
@@ -91,7 +91,7 @@ impl Rewind {
         // The server resets a consumer only within what its deliver policy allows.
         let allowed = config.deliver_policy == "all"
             || (config.deliver_policy == "by_start_sequence" && sequence >= config.opt_start_seq);
-        let resettable = exists && allowed && target.broker.version(&target.stream) >= RESET_SINCE;
+        let resettable = exists && allowed && target.domain.version(&target.stream) >= RESET_SINCE;
         let method = if resettable { Method::Reset } else { Method::Recreate };
         let (first_sequence, first_time) = (state.first_seq, state.first_ts);
         Ok(Self { sequence, messages, aged_out, first_sequence, first_time, method, target })
@@ -99,23 +99,23 @@ impl Rewind {
 
     /// Moves the consumer. If this is interrupted, planning and applying again completes it.
     pub async fn apply(&self) -> Result<()> {
-        let Target { broker, stream, consumer, description } = &self.target;
+        let Target { domain, stream, consumer, description } = &self.target;
         let (stream_name, name) = (stream.name(), consumer.name.as_str());
         if self.method == Method::Reset {
             let operation = format!("CONSUMER.RESET.{stream_name}.{name}");
-            return broker.call::<Value>(&operation, json!({"seq": self.sequence})).await.map(drop);
+            return domain.call::<Value>(&operation, json!({"seq": self.sequence})).await.map(drop);
         }
-        journal::ensure(&Links::new(broker.clone()), stream.config.num_replicas).await?;
-        journal::save_consumer(broker, stream_name, name, description).await?;
-        crate::broker::if_present(broker.delete_consumer(stream_name, name).await)?;
-        broker.create_durable(stream_name, name, &self.config()).await.map_err(|error| {
+        journal::ensure(&Links::new(domain.clone()), stream.config.num_replicas).await?;
+        journal::save_consumer(domain, stream_name, name, description).await?;
+        domain.at(stream_name)?.delete_consumer(name).await?;
+        domain.create_durable(stream_name, name, &self.config()).await.map_err(|error| {
             Error::Refused(format!(
                 "consumer {name} was deleted but not created again: {error}. Its settings are saved in stream {}: \
                  stop any service that creates it, and run this again",
                 journal::JOURNAL
             ))
         })?;
-        journal::save_consumer(broker, stream_name, name, &Value::Null).await
+        journal::save_consumer(domain, stream_name, name, &Value::Null).await
     }
 
     fn config(&self) -> Value {
@@ -135,7 +135,7 @@ impl Rewind {
 
 impl Target {
     fn check_kind(&self) -> Result<()> {
-        let (stream, arguments) = (self.stream.name(), self.consumer.arguments());
+        let (stream, arguments) = (self.stream.name(), crate::subject::arguments(&self.consumer));
         let reason = match self.stream.config.retention {
             Retention::WorkQueue => format!(
                 "{stream} is a WorkQueue stream: it keeps no history, and a rewind would repeat what is running. \
@@ -173,8 +173,8 @@ impl Target {
         }
         let stream = self.stream.name();
         let body = json!({"stream_name": stream, "config": config});
-        let probe: Consumer = self.broker.call(&format!("CONSUMER.CREATE.{stream}"), body).await?;
-        self.broker.delete_consumer(stream, &probe.name).await?;
+        let probe: ConsumerInfo = self.domain.call(&format!("CONSUMER.CREATE.{stream}"), body).await?;
+        self.domain.at(stream)?.delete_consumer(&probe.name).await?;
         if probe.num_pending == 0 {
             return Err(Error::Refused(format!(
                 "stream {stream} holds nothing for this consumer from there on: its last sequence is {}",
@@ -186,7 +186,7 @@ impl Target {
 
     async fn check_nothing_skipped(&self, start: u64) -> Result<()> {
         let from = self.consumer.done_up_to() + 1;
-        match self.broker.next_on(self.stream.name(), &self.consumer.filters(), from).await? {
+        match self.domain.next_on(self.stream.name(), &self.consumer.filters(), from).await? {
             Some(unfinished) if unfinished.sequence < start => Err(Error::Refused(format!(
                 "starting at {start} would skip work: consumer {} is not known to have finished message {1}. \
                  Start at {1} or earlier",

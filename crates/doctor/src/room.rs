@@ -2,16 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::dead_letters::is_dealt_with;
-use crate::info::{Consumer, Retention, Stream};
-use crate::{Broker, Error, Message, Origin, Result, Stuck, stuck};
+use jetjobs_jetstream::Stored;
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo};
+
+use crate::letter_store::is_dealt_with;
+use crate::{Domain, Error, Origin, Result, Stuck, stuck};
 
 /// The limits of one stream, over a series of replays.
 #[derive(Debug, Default)]
 pub(crate) struct Room {
     forecast: Forecast,
     /// Each consumer as it was first seen, and what it had given up on by then.
-    readers: Option<Vec<(Consumer, Stuck)>>,
+    readers: Option<Vec<(ConsumerInfo, Stuck)>>,
 }
 
 /// How the replays of a dry run would have changed the stream so far.
@@ -29,15 +31,15 @@ impl Room {
     /// The messages that a copy of `size` bytes would push out. It refuses if anyone may still need one.
     pub async fn evictions(
         &mut self,
-        broker: &Broker,
-        stream: &Stream,
+        domain: &Domain,
+        stream: &StreamInfo,
         origin: &Origin,
         size: i64,
-    ) -> Result<Vec<Message>> {
+    ) -> Result<Vec<Stored>> {
         let (config, subject) = (&stream.config, &*origin.subject);
         let mut evicted = Vec::new();
         let mut subject_is_full = config.max_msgs_per_subject > 0 && {
-            let held: u64 = broker.subject_counts(stream.name(), subject).await?.values().sum();
+            let held: u64 = domain.subject_counts(stream.name(), subject).await?.values().sum();
             let added = self.forecast.on_subject.get(subject).unwrap_or(&0);
             held.cast_signed() + added >= config.max_msgs_per_subject
         };
@@ -61,9 +63,9 @@ impl Room {
             if refuses {
                 return Err(full("takes nothing new"));
             }
-            match self.oldest(broker, stream, filter, &evicted).await? {
-                Some(oldest) if origin.is(&oldest) || self.is_done_with(broker, stream, &oldest).await? => {
-                    (messages, bytes) = (messages - 1, bytes - stream.overhead() - oldest.size());
+            match self.oldest(domain, stream, filter, &evicted).await? {
+                Some(oldest) if origin.is(&oldest) || self.is_done_with(domain, stream, &oldest).await? => {
+                    (messages, bytes) = (messages - 1, bytes - stream.overhead() - oldest.size() as i64);
                     evicted.push(oldest);
                 }
                 _ => return Err(full("a replay would evict a message that may still be needed")),
@@ -72,11 +74,11 @@ impl Room {
     }
 
     /// Notes a replay that a dry run left out.
-    pub fn pretend(&mut self, stream: &Stream, subject: &str, size: i64, removed: &[Message]) {
+    pub fn pretend(&mut self, stream: &StreamInfo, subject: &str, size: i64, removed: &[Stored]) {
         let forecast = &mut self.forecast;
         let removed = removed.iter().filter(|message| forecast.gone.insert(message.sequence));
         for (sign, subject, size) in
-            removed.map(|it| (-1, &*it.subject, it.size())).chain([(1, subject, size)])
+            removed.map(|it| (-1, &*it.subject, it.size() as i64)).chain([(1, subject, size)])
         {
             forecast.messages += sign;
             forecast.bytes += sign * (stream.overhead() + size);
@@ -86,14 +88,14 @@ impl Room {
 
     async fn oldest(
         &mut self,
-        broker: &Broker,
-        stream: &Stream,
+        domain: &Domain,
+        stream: &StreamInfo,
         filter: &str,
-        evicted: &[Message],
-    ) -> Result<Option<Message>> {
+        evicted: &[Stored],
+    ) -> Result<Option<Stored>> {
         let gone_below = self.forecast.gone_below.entry(filter.to_owned()).or_default();
         let (mut from, mut all_gone) = (*gone_below, true);
-        while let Some(message) = broker.next_on(stream.name(), &[filter], from).await? {
+        while let Some(message) = domain.next_on(stream.name(), &[filter], from).await? {
             from = message.sequence + 1;
             if evicted.iter().any(|it| it.sequence == message.sequence) {
                 all_gone = false;
@@ -107,14 +109,14 @@ impl Room {
     }
 
     /// Whether it is mere history: it has readers, and each has passed it without giving up on it.
-    async fn is_done_with(&mut self, broker: &Broker, stream: &Stream, message: &Message) -> Result<bool> {
+    async fn is_done_with(&mut self, domain: &Domain, stream: &StreamInfo, message: &Stored) -> Result<bool> {
         if stream.config.retention != Retention::Limits {
             return Ok(false);
         }
         if self.readers.is_none() {
-            let (listing, mut readers) = (broker.list_consumers(stream.name()).await?, Vec::new());
+            let (listing, mut readers) = (domain.consumers(stream.name()).await?, Vec::new());
             for consumer in listing.items.into_iter().filter(|_| listing.missing.is_empty()) {
-                let stuck = stuck::by_advisories(broker, &consumer).await?;
+                let stuck = stuck::by_advisories(domain, &consumer).await?;
                 readers.push((consumer, stuck));
             }
             self.readers = Some(readers);
@@ -122,7 +124,7 @@ impl Room {
         let mut is_read = false;
         for (reader, stuck) in self.readers.iter().flatten().filter(|(it, _)| it.covers(&message.subject)) {
             let is_stuck = stuck.messages.iter().any(|it| it.sequence == message.sequence)
-                && !is_dealt_with(broker, &Origin::of(stream.name(), &reader.name, message)).await?;
+                && !is_dealt_with(domain, &Origin::of(stream.name(), &reader.name, message)).await?;
             let may_be_stuck =
                 stuck.count > stuck.messages.len() as u64 || stuck.truncated || stuck.uncounted;
             if is_stuck || may_be_stuck || message.sequence > reader.done_up_to() {
@@ -137,8 +139,8 @@ impl Room {
 /// Refuses a replay that would pass an old value off as the latest. Where the stream keeps the latest value
 /// of each subject, it returns the sequence of that value.
 pub(crate) async fn check_not_stale(
-    broker: &Broker,
-    stream: &Stream,
+    domain: &Domain,
+    stream: &StreamInfo,
     origin: &Origin,
 ) -> Result<Option<u64>> {
     let (name, subject) = (stream.name(), &*origin.subject);
@@ -152,9 +154,12 @@ pub(crate) async fn check_not_stale(
     }
     // A rollup removes all that came before it, so it is the first message left.
     for filter in [subject, ">"].into_iter().filter(|_| stream.config.allow_rollup_hdrs) {
-        if let Some(first) = broker.next_on(name, &[filter], 1).await?
+        if let Some(first) = domain.next_on(name, &[filter], 1).await?
             && first.time > origin.time
-            && first.header("Nats-Rollup").is_some_and(|scope| scope == "all" || first.subject == subject)
+            && first
+                .headers
+                .get("Nats-Rollup")
+                .is_some_and(|scope| scope == "all" || first.subject == subject)
         {
             return Err(stale());
         }
@@ -162,7 +167,7 @@ pub(crate) async fn check_not_stale(
     if !stream.is_bucket() && stream.config.max_msgs_per_subject != 1 {
         return Ok(None);
     }
-    match broker.last_on(name, subject).await? {
+    match domain.last_on(name, subject).await? {
         Some(latest) if latest.time > origin.time => Err(stale()),
         None if stream.is_bucket() => Err(Error::Refused(format!(
             "{subject} has been removed from {name}, and a replay would bring it back"

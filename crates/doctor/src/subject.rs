@@ -1,18 +1,8 @@
-//! Subject patterns, and the names that become part of subjects.
+//! Names that become part of subjects and of commands.
+
+use jetjobs_jetstream::info::ConsumerInfo;
 
 use crate::{Error, Result};
-
-/// Whether some subject matches both patterns. With a literal on one side, whether it matches the other.
-pub(crate) fn overlap(left: &str, right: &str) -> bool {
-    let (mut left, mut right) = (left.split('.'), right.split('.'));
-    loop {
-        match (left.next(), right.next()) {
-            (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
-            (Some(a), Some(b)) if a == b || a == "*" || b == "*" => {}
-            _ => return false,
-        }
-    }
-}
 
 /// Refuses a name that would change the meaning of the API subject that it is put into.
 pub(crate) fn token(name: &str) -> Result<&str> {
@@ -21,6 +11,11 @@ pub(crate) fn token(name: &str) -> Result<&str> {
         return Err(Error::InvalidName(name.to_owned()));
     }
     Ok(name)
+}
+
+/// The stream and consumer as arguments of a command.
+pub(crate) fn arguments(consumer: &ConsumerInfo) -> String {
+    format!("{} {}", quoted(&consumer.stream_name), quoted(&consumer.name))
 }
 
 /// A name as it must be typed in a shell: fixes get pasted, and names may hold `$` or `;`.
@@ -35,16 +30,6 @@ pub(crate) fn quoted(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn patterns_overlap_when_a_subject_fits_both() {
-        for (a, b) in [("a.b", "a.b"), ("a.*", "*.b"), ("a.>", "a.b.c"), (">", "a")] {
-            assert!(overlap(a, b) && overlap(b, a), "{a} {b}");
-        }
-        for (a, b) in [("a.b", "a.c"), ("a.>", "a"), ("a.*", "a.b.c")] {
-            assert!(!overlap(a, b) && !overlap(b, a), "{a} {b}");
-        }
-    }
 
     #[test]
     fn names_stay_text() {

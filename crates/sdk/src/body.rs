@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use jetjobs_core::{Error, wire};
+use jetjobs_core::{Error, model::wire};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 

@@ -7,17 +7,20 @@ use std::{
 };
 
 use jetjobs_core::{
-    Error, Pipeline,
+    Error,
     lifecycle::Ending,
-    settings::{Limits, Period},
-    time, trace,
-    wire::{self, clip},
+    model::{
+        settings::{Limits, Period},
+        time,
+        wire::{self, clip},
+    },
+    trace,
 };
 use parking_lot::Mutex;
 use tokio::{sync::SetOnce, time::Instant};
 use uuid::Uuid;
 
-use crate::Client;
+use crate::{Client, handles::Handles};
 
 const MAX_PROGRESS_BYTES: usize = 1024;
 
@@ -33,7 +36,7 @@ pub(crate) struct Run {
     pub(crate) started_at: i64,
     pub(crate) span: opentelemetry::Context,
     /// Absent in a unit test.
-    pub(crate) pipeline: Option<Pipeline>,
+    pub(crate) handles: Option<Arc<Handles>>,
     pub(crate) signals: Signals,
 }
 
@@ -120,8 +123,7 @@ impl<S> Context<S> {
 
     /// The size of the largest result that the pipeline takes.
     pub fn max_result_bytes(&self) -> u64 {
-        let configured = self.run.pipeline.as_ref().map(|pipeline| pipeline.settings().borrow().limits.body);
-        configured.unwrap_or(Limits::default().body).0
+        self.run.handles.as_ref().map_or_else(Limits::default, |handles| handles.queues.limits()).body.0
     }
 
     /// A client on the worker's connection, whose jobs join this one's trace.
@@ -129,9 +131,9 @@ impl<S> Context<S> {
     /// A handler can run twice, so give them keys made from [`Self::id`]. It fails only in a
     /// [`crate::testing::Trial`], which has no broker.
     pub fn client(&self) -> Result<Client, Error> {
-        let pipeline =
-            self.run.pipeline.clone().ok_or_else(|| Error::Misconfigured("a trial has no broker".into()))?;
-        Ok(Client { pipeline, parent: Some(self.run.span.clone()) })
+        let handles = self.run.handles.clone();
+        let handles = handles.ok_or_else(|| Error::Misconfigured("a trial has no broker".into()))?;
+        Ok(Client { handles, parent: Some(self.run.span.clone()) })
     }
 }
 

@@ -1,13 +1,13 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use jetjobs_core::{Error, pipeline::persist, wire::State};
+use jetjobs_core::{Error, model::wire::State, retry::persist};
 use uuid::Uuid;
 
-use crate::{Body, Client, DeadReason, JobInfo};
+use crate::{Body, DeadReason, JobInfo, handles::Handles};
 
 /// A job that has been accepted. Dropping the handle does nothing to the job.
 pub struct Handle<Output> {
-    pub(crate) client: Client,
+    pub(crate) handles: Arc<Handles>,
     pub(crate) id: Uuid,
     pub(crate) is_duplicate: bool,
     pub(crate) read: fn(Body) -> Result<Output, Error>,
@@ -46,10 +46,10 @@ impl<Output> Handle<Output> {
 
     /// Waits for the job to end, through any outage, and gives what its handler returned.
     pub async fn output(&self) -> Result<Output, OutputError> {
-        let record = self.client.pipeline.wait_for_accepted(self.id, Duration::MAX).await?;
+        let record = self.handles.queries.wait_for_accepted(self.id, Duration::MAX).await?;
         match (record.state(), &record.result) {
             (State::Succeeded, Some(result)) => {
-                Ok((self.read)(persist("fetching a result", || self.client.load(self.id, result)).await?)?)
+                Ok((self.read)(persist("fetching a result", || self.handles.load(self.id, result)).await?)?)
             }
             (State::Cancelled, _) => Err(OutputError::Cancelled),
             _ => Err(OutputError::Dead {
@@ -61,8 +61,7 @@ impl<Output> Handle<Output> {
 
     /// The job as soon as it has ended, or as it stands after `patience`.
     pub async fn wait(&self, patience: Duration) -> Result<JobInfo, Error> {
-        let pipeline = &self.client.pipeline;
-        pipeline.describe(pipeline.wait_for_accepted(self.id, patience).await?).await
+        self.handles.bodies.describe(self.handles.queries.wait_for_accepted(self.id, patience).await?).await
     }
 }
 

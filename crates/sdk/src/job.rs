@@ -8,7 +8,7 @@ pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     const KIND: &'static str;
 
     /// Where jobs of this type go, unless the submit says otherwise.
-    const QUEUE: &'static str = jetjobs_core::names::DEFAULT_QUEUE;
+    const QUEUE: &'static str = jetjobs_core::model::names::DEFAULT_QUEUE;
 
     /// What the handler returns.
     type Output: Serialize + DeserializeOwned + Send + 'static;

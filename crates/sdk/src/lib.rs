@@ -40,6 +40,7 @@ mod body;
 mod client;
 mod context;
 mod handle;
+mod handles;
 mod job;
 mod job_error;
 mod submit;
@@ -53,9 +54,11 @@ pub use context::Context;
 pub use handle::{Handle, OutputError};
 pub use jetjobs_core::{
     Error,
-    broker::Nats,
-    info::{Attempt, BodyInfo, DeadReason, JobInfo, Outcome, Progress, State},
-    settings::Backoff,
+    model::{
+        Nats,
+        info::{Attempt, BodyInfo, DeadReason, JobInfo, Outcome, Progress, State},
+        settings::Backoff,
+    },
 };
 pub use jiff::Timestamp;
 pub use job::Job;

@@ -1,26 +1,37 @@
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::future::BoxFuture;
-use jetjobs_core::{Error, Start, Submission, pipeline::Origin};
+use jetjobs_core::{
+    Error,
+    model::{Start, Submission},
+    submit::Origin,
+};
 use jiff::Timestamp;
+use opentelemetry::{Context, trace::TraceContextExt};
 
-use crate::{Backoff, Body, Client, Handle};
+use crate::{Backoff, Body, Handle, handles::Handles};
 
 /// A job about to be submitted. Awaiting it gives a [`Handle`] once the broker has stored the job.
 #[must_use = "a job is only submitted when this is awaited"]
 pub struct Submit<Output> {
-    client: Client,
+    handles: Arc<Handles>,
+    /// The attempt that submits it, if one does.
+    parent: Option<Context>,
     submission: Result<Submission, Error>,
     read: fn(Body) -> Result<Output, Error>,
 }
 
 impl<Output> Submit<Output> {
     pub(crate) fn new(
-        client: Client,
+        handles: &Arc<Handles>,
+        parent: Option<Context>,
         submission: Result<Submission, Error>,
         read: fn(Body) -> Result<Output, Error>,
     ) -> Self {
-        Self { client, submission, read }
+        Self { handles: Arc::clone(handles), parent, submission, read }
     }
 
     /// Makes resending safe: while the key is kept, it stands for one job in its queue.
@@ -73,11 +84,12 @@ impl<Output: 'static> IntoFuture for Submit<Output> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { client, submission, read } = self;
+        let Self { handles, parent, submission, read } = self;
         Box::pin(async move {
-            let submitted =
-                client.pipeline.submit(submission?, Origin::Within(&client.current_span())).await?;
-            Ok(Handle { client, id: submitted.id, is_duplicate: submitted.duplicate, read })
+            let current = Context::current();
+            let span = parent.filter(|_| !current.has_active_span()).unwrap_or(current);
+            let submitted = handles.submitter.submit(submission?, Origin::Within(&span)).await?;
+            Ok(Handle { handles, id: submitted.id, is_duplicate: submitted.duplicate, read })
         })
     }
 }

@@ -25,7 +25,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use jetjobs_core::{lifecycle::Ending, names::DEFAULT_QUEUE, time, wire};
+use jetjobs_core::{
+    lifecycle::Ending,
+    model::{names::DEFAULT_QUEUE, time, wire},
+};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -112,7 +115,7 @@ impl<S> Trial<S> {
         };
         let span = opentelemetry::Context::current();
         let run =
-            Arc::new(Run { job, started_at: time::now(), span, pipeline: None, signals: Signals::default() });
+            Arc::new(Run { job, started_at: time::now(), span, handles: None, signals: Signals::default() });
         *self.latest.lock() = Some(Arc::clone(&run));
         let relay_stop = async {
             self.stop.cancelled().await;

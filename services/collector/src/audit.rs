@@ -1,20 +1,26 @@
 //! The backstop for what no chore covers: a `job-dlq` that someone has emptied or restored, and
 //! objects whose job never came to be stored.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use jetjobs_core::{
-    Result, time,
-    wire::{Filter, Job, Message, Record},
+    Result,
+    bodies::Bodies,
+    model::{
+        time,
+        wire::{Filter, Job, Message, Record},
+    },
+    topology::Connection,
 };
 use tokio::time::sleep;
+use uuid::Uuid;
 
 use crate::{
-    Collector,
-    chores::letter,
+    backlog::Backlog,
+    effects::{DeadLetters, Effects, letter},
     monitor::Condition,
-    store::{Chore, Cursor, Selection},
+    store::{Chore, Cursor, Selection, Store},
 };
 
 const LETTERS_EVERY: Duration = Duration::from_secs(30);
@@ -22,9 +28,33 @@ const OBJECTS_EVERY: Duration = Duration::from_hours(1);
 const ORPHAN_AGE: Duration = Duration::from_hours(24);
 const AT_ONCE: usize = 64;
 
-impl Collector {
+pub struct Audit {
+    store: Store,
+    letters: DeadLetters,
+    bodies: Bodies,
+    backlog: Arc<Backlog>,
+    effects: Arc<Effects>,
+}
+
+impl Audit {
+    pub fn new(
+        connection: &Connection,
+        store: &Store,
+        backlog: &Arc<Backlog>,
+        effects: &Arc<Effects>,
+    ) -> Self {
+        let (letters, bodies) = (DeadLetters::new(connection), Bodies::new(connection));
+        Self {
+            store: store.clone(),
+            letters,
+            bodies,
+            backlog: Arc::clone(backlog),
+            effects: Arc::clone(effects),
+        }
+    }
+
     /// Audits now and then, for ever.
-    pub async fn audit(&self) {
+    pub async fn run(&self) {
         let letters = async {
             let (condition, mut foreign) = (Condition::sound("checking job-dlq"), 0);
             loop {
@@ -48,10 +78,12 @@ impl Collector {
     /// of a database, they are all that is left of those jobs.
     async fn audit_letters(&self, foreign: &mut u64) -> Result<()> {
         let all = Selection::dead(Filter::default())?;
-        let (dead, was_settled) = (self.store.count(&all).await?, self.store.has_no_chores().await?);
-        let letters = self.pipeline.broker().stream_info(&self.pipeline.names().dlq).await?.state.messages;
+        let is_settled =
+            async || self.store.chores(Uuid::nil(), Uuid::max(), 1).await.map(|left| left.is_empty());
+        let (dead, was_settled) = (self.store.count(&all).await?, is_settled().await?);
+        let letters = self.letters.count().await?;
         if letters == dead + *foreign
-            || !(was_settled && self.store.has_no_chores().await? && self.store.count(&all).await? == dead)
+            || !(was_settled && is_settled().await? && self.store.count(&all).await? == dead)
         {
             return Ok(());
         }
@@ -64,10 +96,9 @@ impl Collector {
     }
 
     async fn remove_stale_letters(&self) -> Result<u64> {
-        let (dlq, any) = (&self.pipeline.names().dlq, self.pipeline.names().dead_letter("*", "*"));
         let (mut sequence, mut foreign) = (0, 0);
         loop {
-            let letters = self.pipeline.broker().scan(dlq, &any, sequence + 1, AT_ONCE).await?;
+            let letters = self.letters.page(sequence + 1, AT_ONCE).await?;
             let Some(last) = letters.last() else { return Ok(foreign) };
             sequence = last.sequence;
             let jobs = letters.iter().filter_map(|letter| Record::decode(letter.payload.clone()).ok()?.job);
@@ -80,13 +111,11 @@ impl Collector {
     }
 
     async fn write_missing_letters(&self, all: &Selection) -> Result<()> {
-        let (names, mut cursor) = (self.pipeline.names(), Cursor::FIRST);
+        let mut cursor = Cursor::FIRST;
         loop {
             let page = self.store.list(all, cursor, AT_ONCE).await?;
             let looks = page.records.iter().filter_map(|record| record.job.as_ref()).map(|job| async move {
-                let subject = names.dead_letter(&job.queue, &job.uuid().to_string());
-                let letter = self.pipeline.broker().last_message(&names.dlq, &subject).await;
-                letter.map(|letter| letter.is_none().then(|| Chore::letter(job)))
+                self.letters.of(job).await.map(|letter| letter.is_none().then(|| Chore::letter(job)))
             });
             let looks: Vec<_> = looks.collect();
             self.repair(try_join_all(looks).await?.into_iter().flatten().collect()).await?;
@@ -99,20 +128,20 @@ impl Collector {
 
     async fn repair(&self, chores: Vec<Chore>) -> Result<()> {
         self.store.update_chores(&[], &chores).await?;
-        self.do_chores(&chores).await
+        self.effects.do_chores(&chores).await
     }
 
     async fn remove_orphans(&self) -> Result<()> {
         // An object's job may be waiting in job-results, however old it is.
         let committed_until = self.backlog.lag().await?.committed_until;
-        let mut objects = self.pipeline.objects(None).await?;
+        let mut objects = self.bodies.list(None).await?;
         objects.retain(|(.., begun)| time::between(begun.as_microsecond(), committed_until) > ORPHAN_AGE);
         for objects in objects.chunks(AT_ONCE) {
             let owners = self.store.get_many(&Vec::from_iter(objects.iter().map(|(_, id, _)| *id))).await?;
             for (object, id, _) in objects {
                 if !owners.contains_key(id) {
                     tracing::info!(job_id = %id, "removing an object whose job is not stored");
-                    self.pipeline.remove_object(object).await?;
+                    self.bodies.remove(object).await?;
                 }
             }
         }

@@ -5,7 +5,11 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{Error, Pipeline, Result, broker::StreamState, time};
+use jetjobs_core::{
+    Error, Result,
+    model::time,
+    topology::{Stream, StreamState},
+};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep, sleep_until, timeout},
@@ -17,7 +21,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(2);
 const LONGEST_GAP: Duration = Duration::from_millis(50);
 
 pub struct Backlog {
-    pipeline: Pipeline,
+    results: Stream,
     /// When the last look began, and what it found.
     last: Mutex<Option<(Instant, Result<StreamState>)>>,
 }
@@ -32,8 +36,8 @@ pub struct Lag {
 }
 
 impl Backlog {
-    pub fn new(pipeline: Pipeline) -> Self {
-        Self { pipeline, last: Mutex::default() }
+    pub fn new(results: Stream) -> Self {
+        Self { results, last: Mutex::default() }
     }
 
     pub async fn lag(&self) -> Result<Lag> {
@@ -70,7 +74,7 @@ impl Backlog {
             _ => {}
         }
         let began = Instant::now();
-        let info = self.pipeline.broker().stream_info(&self.pipeline.names().results).await;
+        let info = self.results.info().await;
         last.insert((began, info.map(|info| info.state).map_err(Error::from))).1.clone()
     }
 }

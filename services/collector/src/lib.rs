@@ -3,36 +3,25 @@
 
 mod audit;
 mod backlog;
-mod batch;
-mod chores;
+mod effects;
 mod ingest;
 mod metrics;
 mod monitor;
 mod queries;
+mod removal;
 mod retention;
 mod store;
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::sync::Arc;
 
-use jetjobs_core::Pipeline;
+use jetjobs_core::{Error, query::Desk, retry::persist, topology::Connection};
 use jetjobs_runtime::{Config, Health, ops};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{backlog::Backlog, metrics::Metrics, monitor::Condition, retention::Rules, store::Store};
-
-/// What the collector's tasks share.
-struct Collector {
-    pipeline: Pipeline,
-    store: Store,
-    backlog: Backlog,
-    rules: Rules,
-    metrics: Metrics,
-    consumer: Condition,
-    reads: Condition,
-    writes: Condition,
-    /// Events stored since retention last took its turn to write.
-    ingested: AtomicUsize,
-}
+use crate::{
+    audit::Audit, backlog::Backlog, effects::Effects, ingest::Ingest, metrics::Metrics, monitor::Monitor,
+    queries::Answerer, retention::Retention, store::Store,
+};
 
 /// Runs a collector until `shutdown`. It waits for the database and the broker, and outlives both.
 pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -41,46 +30,46 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<
     let Some(store) = shutdown.run_until_cancelled(Store::open(&config)).await.transpose()? else {
         return Ok(());
     };
-    let served = serve(&config, store.clone(), &health, &shutdown).await;
+    let served = serve(&config, &store, &health, &shutdown).await;
     store.close().await;
     served
 }
 
 async fn serve(
     config: &Config,
-    store: Store,
+    store: &Store,
     health: &Health,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let connected = Pipeline::connect_patiently(&config.nats, "jetjobs-collector", None, shutdown).await?;
-    let Some(pipeline) = connected else { return Ok(()) };
-    let collector = Arc::new(Collector {
-        backlog: Backlog::new(pipeline.clone()),
-        rules: Rules::new(config),
-        metrics: Metrics::new(),
-        consumer: Condition::unknown("the consumer of job-results"),
-        reads: Condition::sound("reading the database"),
-        writes: Condition::sound("writing to the database"),
-        ingested: AtomicUsize::new(0),
-        pipeline,
-        store,
+    let connect = persist("connecting", || async {
+        let connection = Connection::open(&config.nats, "jetjobs-collector", None).await?;
+        Ok::<_, Error>((Desk::open(&connection).await?, connection))
     });
-    let probed = Arc::downgrade(&collector);
+    let Some((desk, connection)) = shutdown.run_until_cancelled(connect).await.transpose()? else {
+        return Ok(());
+    };
+    let (metrics, backlog) = (Arc::new(Metrics::new()), Arc::new(Backlog::new(connection.results())));
+    let monitor = Arc::new(Monitor::new(connection.link()));
+    let effects = Arc::new(Effects::new(&connection, store));
+    let retention = Arc::new(Retention::new(&connection, config, store, &backlog, &effects, &metrics));
+    let audit = Audit::new(&connection, store, &backlog, &effects);
+    let answerer = Arc::new(Answerer::new(store, &backlog, &effects, &monitor, &metrics));
+    let ingest = Ingest::new(&connection, store, &retention, &effects, &monitor, &metrics);
+    let probed = Arc::downgrade(&monitor);
     health.ready_if(move || probed.upgrade().ok_or("the collector has stopped")?.readiness());
 
     // Every step of these is safe to cut short.
-    let upkeep = Arc::clone(&collector);
+    let (store, shutdown) = (store.clone(), shutdown.clone());
     let mut upkeep = AbortOnDropHandle::new(tokio::spawn(async move {
-        tokio::join!(upkeep.monitor(), upkeep.finish_chores(), upkeep.retain(), upkeep.audit());
+        tokio::join!(monitor.run(&store, &backlog, &metrics), effects.run(), retention.run(), audit.run());
     }));
-    let mut queries = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&collector).answer_queries()));
-    let (ingest, shutdown) = (Arc::clone(&collector), shutdown.clone());
-    let ingest = AbortOnDropHandle::new(tokio::spawn(async move { ingest.ingest(&shutdown).await }));
+    let mut queries = AbortOnDropHandle::new(tokio::spawn(answerer.run(desk)));
+    let ingest = AbortOnDropHandle::new(tokio::spawn(async move { ingest.run(&shutdown).await }));
     tokio::select! {
         stopped = ingest => stopped??,
         stopped = &mut queries => stopped??,
         stopped = &mut upkeep => stopped?,
     }
-    collector.pipeline.broker().flush().await;
+    connection.link().flush().await;
     Ok(())
 }

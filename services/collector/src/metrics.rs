@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jetjobs_core::{
+use jetjobs_core::model::{
     info,
     wire::{Count, State},
 };
@@ -12,7 +12,7 @@ use opentelemetry::{
 };
 use parking_lot::Mutex;
 
-use crate::{backlog::Lag, store::Committed};
+use crate::{backlog::Lag, store::Tally};
 
 const COMMIT_BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 
@@ -89,10 +89,10 @@ impl Metrics {
         }
     }
 
-    pub fn committed(&self, committed: &Committed, events: usize, took: Duration) {
+    pub fn committed(&self, tally: &Tally, events: usize, took: Duration) {
         self.events.add(events as u64, &[]);
         self.commit.record(took.as_secs_f64(), &[]);
-        for (queue, state, jobs) in committed.tally.endings() {
+        for (queue, state, jobs) in tally.endings() {
             self.ended.add(jobs, &labels(queue, state));
         }
     }

@@ -2,10 +2,15 @@
 
 use std::{fmt::Display, time::Duration};
 
+use jetjobs_core::topology::Link;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::{Collector, metrics::Levels};
+use crate::{
+    backlog::Backlog,
+    metrics::{Levels, Metrics},
+    store::Store,
+};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
@@ -65,24 +70,41 @@ impl Condition {
     }
 }
 
-impl Collector {
+/// The conditions on which readiness rests.
+pub struct Monitor {
+    link: Link,
+    pub consumer: Condition,
+    pub reads: Condition,
+    pub writes: Condition,
+}
+
+impl Monitor {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link,
+            consumer: Condition::unknown("the consumer of job-results"),
+            reads: Condition::sound("reading the database"),
+            writes: Condition::sound("writing to the database"),
+        }
+    }
+
     pub fn readiness(&self) -> Result<(), String> {
-        if !self.pipeline.broker().is_connected() {
+        if !self.link.is_connected() {
             return Err("not connected to NATS".into());
         }
         [&self.consumer, &self.reads, &self.writes].into_iter().try_for_each(Condition::check)
     }
 
     /// Keeps the gauges current, and notices an outage of the database while no events come.
-    pub async fn monitor(&self) {
+    pub async fn run(&self, store: &Store, backlog: &Backlog, metrics: &Metrics) {
         loop {
-            let (lag, counts) = tokio::join!(self.backlog.lag(), self.store.counts());
+            let (lag, counts) = tokio::join!(backlog.lag(), store.counts());
             let counts = self.reads.note(counts).map(|(counts, _)| counts);
             // Another collector may have taken the batches, so that no write would clear this.
             if !self.writes.is_sound() && lag.as_ref().is_ok_and(|lag| lag.batches == 0) {
                 self.writes.clear();
             }
-            self.metrics.observe(Levels { lag: lag.ok(), counts: counts.unwrap_or_default() });
+            metrics.observe(Levels { lag: lag.ok(), counts: counts.unwrap_or_default() });
             sleep(if self.reads.is_sound() { LOOK_EVERY } else { LOOK_AGAIN }).await;
         }
     }

@@ -2,13 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
-use async_nats::Subscriber;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use jetjobs_core::{
-    Error, Result,
-    wire::{self, ErrorGroups, List, Message, Page, Query, Refusal, Stats, answer::Answer, query::Ask},
+    Error, Result, lifecycle,
+    model::wire::{
+        self, ErrorGroups, Job, List, Message, Page, Query, Refusal, Stats, answer::Answer, query::Ask,
+    },
+    query::Desk,
+    topology::Calls,
 };
 use tokio::{
     sync::Semaphore,
@@ -18,8 +20,12 @@ use tokio::{
 use uuid::Uuid;
 
 use crate::{
-    Collector,
-    store::{Cursor, READERS, Removed, Selection},
+    backlog::Backlog,
+    effects::Effects,
+    metrics::Metrics,
+    monitor::Monitor,
+    removal::{self, Removed},
+    store::{Cursor, READERS, Selection, Store},
 };
 
 /// Most of these only wait, for the collector to catch up or for a connection.
@@ -37,53 +43,93 @@ const PURGE_STEP: usize = 500;
 /// The letters, keys and objects that a purge has not removed by then go in the background.
 const TIDY_PATIENCE: Duration = Duration::from_secs(5);
 
-impl Collector {
-    /// Answers roll calls and queries for as long as it is polled.
-    pub async fn answer_queries(self: Arc<Self>) -> anyhow::Result<()> {
-        let (client, names) = (self.pipeline.broker().client(), self.pipeline.names());
-        let name = Uuid::now_v7().simple().to_string();
-        // In this order, so that whoever hears the name can use it.
-        let queries = client.subscribe(names.query(&name)).await.context("cannot subscribe to queries")?;
-        let calls = client.subscribe(names.collectors()).await.context("cannot subscribe to roll calls")?;
+pub struct Answerer {
+    searches: Semaphore,
+    store: Store,
+    backlog: Arc<Backlog>,
+    effects: Arc<Effects>,
+    monitor: Arc<Monitor>,
+    metrics: Arc<Metrics>,
+}
+
+impl Answerer {
+    pub fn new(
+        store: &Store,
+        backlog: &Arc<Backlog>,
+        effects: &Arc<Effects>,
+        monitor: &Arc<Monitor>,
+        metrics: &Arc<Metrics>,
+    ) -> Self {
+        let (backlog, effects) = (Arc::clone(backlog), Arc::clone(effects));
+        let (monitor, metrics) = (Arc::clone(monitor), Arc::clone(metrics));
+        Self {
+            searches: Semaphore::new(MAX_SEARCHES),
+            store: store.clone(),
+            backlog,
+            effects,
+            monitor,
+            metrics,
+        }
+    }
+
+    /// Answers for as long as it is polled.
+    pub async fn run(self: Arc<Self>, desk: Desk) -> anyhow::Result<()> {
         tokio::select! {
-            () = self.answer_roll_calls(calls, name.into()) => {}
-            () = self.answer_each(queries) => {}
+            () = self.answer_roll_calls(desk.roll_calls, desk.name) => {}
+            () = self.answer_queries(desk.queries) => {}
+            () = desk.spent_checks.for_each_concurrent(MAX_OPEN, async |check| {
+                // Silence leaves the answer to a collector that knows.
+                if let Ok(is_spent) = self.is_spent(check.payload.clone()).await {
+                    check.answer(is_spent.encode_to_vec().into()).await;
+                }
+            }) => {}
         }
         anyhow::bail!("the subscription to queries has ended")
     }
 
-    async fn answer_roll_calls(&self, calls: Subscriber, name: Bytes) {
+    async fn answer_roll_calls(&self, calls: Calls, name: Bytes) {
         let mut calls = calls.ready_chunks(MAX_OPEN);
         while let Some(calls) = calls.next().await {
-            if !self.reads.is_sound() {
+            if !self.monitor.reads.is_sound() {
                 sleep(HANDICAP).await;
             }
-            for reply in calls.into_iter().filter_map(|call| call.reply) {
-                self.pipeline.broker().announce(reply, name.clone()).await;
+            for call in calls {
+                call.answer(name.clone()).await;
             }
         }
     }
 
-    async fn answer_each(self: &Arc<Self>, mut requests: Subscriber) {
-        let broker = self.pipeline.broker();
-        let searches = Arc::new(Semaphore::new(MAX_SEARCHES));
+    async fn answer_queries(self: &Arc<Self>, mut queries: Calls) {
         let mut open = JoinSet::new();
-        while let Some(request) = requests.next().await {
-            let Some(reply) = request.reply else { continue };
+        while let Some(query) = queries.next().await {
             while open.try_join_next().is_some() {}
             if open.len() >= MAX_OPEN {
-                broker.announce(reply, encode(Err(busy()))).await;
+                query.answer(encode(Err(busy()))).await;
                 continue;
             }
-            let (collector, searches) = (Arc::clone(self), Arc::clone(&searches));
+            let answerer = Arc::clone(self);
             open.spawn(async move {
-                let answer = collector.answer(request.payload, &searches).await;
-                collector.pipeline.broker().announce(reply, encode(answer)).await;
+                let answer = answerer.answer(query.payload.clone()).await;
+                query.answer(encode(answer)).await;
             });
         }
     }
 
-    async fn answer(&self, query: Bytes, searches: &Semaphore) -> Result<Answer> {
+    async fn is_spent(&self, copy: Bytes) -> Result<bool> {
+        let copy = Job::decode(copy).map_err(|error| Error::invalid("job", error))?;
+        let look = || async {
+            let record = self.store.get(copy.uuid()).await?;
+            Ok::<_, Error>(record.is_some_and(|record| lifecycle::is_spent(&record, &copy)))
+        };
+        // What is spent stays so. Only a no must wait for the events that are on their way.
+        if look().await? {
+            return Ok(true);
+        }
+        self.backlog.catch_up().await?;
+        look().await
+    }
+
+    async fn answer(&self, query: Bytes) -> Result<Answer> {
         let query = Query::decode(query).map_err(|error| Error::invalid("query", error))?;
         let ask =
             query.ask.ok_or_else(|| Error::invalid("ask", "is missing, or newer than this collector"))?;
@@ -97,7 +143,7 @@ impl Collector {
             Ask::ErrorGroups(_) | Ask::Purge(_) => true,
         };
         let _turn = match is_search {
-            true => Some(timeout(SEARCH_WAIT, searches.acquire()).await.map_err(|_| busy())?),
+            true => Some(timeout(SEARCH_WAIT, self.searches.acquire()).await.map_err(|_| busy())?),
             false => None,
         };
         Ok(match ask {
@@ -136,7 +182,7 @@ impl Collector {
         let ids = self.store.matching(&selection, MAX_PURGE.min(list.limit as usize)).await?;
         let (mut purged, deadline) = (0, Instant::now() + TIDY_PATIENCE);
         for ids in ids.chunks(PURGE_STEP) {
-            purged += self.tidy_up(self.store.purge(ids, &selection).await?, deadline).await;
+            purged += self.tidy_up(removal::purge(&self.store, ids, &selection).await?, deadline).await;
         }
         Ok(purged)
     }
@@ -147,7 +193,7 @@ impl Collector {
         }
         // A job that the store only believes to be dead may be running again already.
         self.backlog.catch_up().await?;
-        Ok(self.tidy_up(self.store.purge_seen(seen).await?, Instant::now() + TIDY_PATIENCE).await)
+        Ok(self.tidy_up(removal::purge_seen(&self.store, seen).await?, Instant::now() + TIDY_PATIENCE).await)
     }
 
     /// Removes what purged jobs have left at the broker, and says how many they were.
@@ -155,7 +201,7 @@ impl Collector {
         tracing::info!("purged {} dead jobs", purged.jobs);
         self.metrics.removed("purged", purged.jobs);
         if Instant::now() < deadline {
-            let _ = timeout_at(deadline, self.do_chores(&purged.chores)).await;
+            let _ = timeout_at(deadline, self.effects.do_chores(&purged.chores)).await;
         }
         purged.jobs
     }

@@ -1,103 +1,140 @@
 //! Removing what has been kept long enough.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
-use jetjobs_core::{Result, time, wire::Job};
+use jetjobs_core::{Result, flow::Copies, model::time, topology::Connection};
 use jetjobs_runtime::Config;
 use tokio::time::sleep;
 
-use crate::{Collector, monitor::Condition, store::Keep};
+use crate::{
+    backlog::Backlog,
+    effects::Effects,
+    metrics::Metrics,
+    monitor::Condition,
+    removal,
+    store::{Keep, Store},
+};
 
 /// Ingest and retention take turns to write, so to keep up, a turn grows with what ingest has just stored.
 const SMALLEST_TURN: usize = 256;
 const LARGEST_TURN: usize = 16_384;
 const STRAYS_AT_ONCE: usize = 64;
 
-pub struct Rules {
+pub struct Retention {
     lives: Vec<(Keep, Duration)>,
     /// For this long after a job's end, late events are expected, and a marker stands in for a
     /// removed job. One that comes later still makes a stray.
     pub grace: Duration,
-    sweep_every: Duration,
+    /// Events stored since retention last took its turn to write.
+    pub ingested: AtomicUsize,
+    store: Store,
+    copies: Copies,
+    backlog: Arc<Backlog>,
+    effects: Arc<Effects>,
+    metrics: Arc<Metrics>,
 }
 
-impl Rules {
-    pub fn new(config: &Config) -> Self {
+impl Retention {
+    pub fn new(
+        connection: &Connection,
+        config: &Config,
+        store: &Store,
+        backlog: &Arc<Backlog>,
+        effects: &Arc<Effects>,
+        metrics: &Arc<Metrics>,
+    ) -> Self {
         let (ended, keys) = (config.retention.ended.0, config.retention.keys.0);
         let mut lives = vec![(Keep::Ended, ended), (Keep::EndedWithKey, ended.max(keys))];
         if let Some(dead) = config.retention.dead {
             lives.extend([(Keep::Dead, dead.0), (Keep::DeadWithKey, dead.0.max(keys))]);
         }
-        let shortest = lives.iter().map(|(_, life)| *life).fold(ended, Duration::min);
-        Self {
-            lives,
-            grace: ended.clamp(Duration::from_secs(5), Duration::from_hours(1)),
-            sweep_every: (shortest / 4).clamp(Duration::from_millis(100), Duration::from_secs(10)),
-        }
+        let (backlog, effects, metrics) = (Arc::clone(backlog), Arc::clone(effects), Arc::clone(metrics));
+        let (store, copies) = (store.clone(), Copies::new(connection));
+        let grace = ended.clamp(Duration::from_secs(5), Duration::from_hours(1));
+        Self { lives, grace, ingested: AtomicUsize::new(0), store, copies, backlog, effects, metrics }
     }
-}
 
-impl Collector {
     /// Sweeps now and then, for ever.
-    pub async fn retain(&self) {
+    pub async fn run(&self) {
         let condition = Condition::sound("removing expired jobs");
+        let shortest = self.lives.iter().map(|(_, life)| *life).fold(Duration::MAX, Duration::min);
         loop {
             condition.note(self.sweep().await);
-            sleep(self.rules.sweep_every).await;
+            sleep((shortest / 4).clamp(Duration::from_millis(100), Duration::from_secs(10))).await;
         }
     }
 
     async fn sweep(&self) -> Result<()> {
-        let mut has_more = true;
-        while has_more {
+        loop {
             // Late events are judged by how far ingest has come, so that a backlog makes none too late.
-            let quiet_before = before(self.backlog.lag().await?.committed_until, self.rules.grace);
-            let turn = self.ingested.swap(0, Ordering::Relaxed).clamp(SMALLEST_TURN, LARGEST_TURN);
-            let lives = self.rules.lives.iter().map(|(keep, life)| (*keep, before(time::now(), *life)));
-            let cutoffs: Vec<_> = lives.chain([(Keep::Marker, quiet_before)]).collect();
-            let (removed, is_full) = self.store.expire(&cutoffs, quiet_before, turn).await?;
-            self.metrics.removed("expired", removed.jobs);
-            self.do_chores(&removed.chores).await?;
-            has_more = is_full | self.drop_strays(quiet_before).await?;
+            let quiet_before = before(self.backlog.lag().await?.committed_until, self.grace);
+            if !(self.expire(quiet_before).await? | self.drop_strays(quiet_before).await?) {
+                return Ok(self.store.drop_empty_lanes().await?);
+            }
         }
-        Ok(self.store.drop_empty_lanes().await?)
+    }
+
+    /// Takes one turn at removing rows that have outlived their rule. Says whether there may be more.
+    async fn expire(&self, quiet_before: i64) -> Result<bool> {
+        let turn = self.ingested.swap(0, Ordering::Relaxed).clamp(SMALLEST_TURN, LARGEST_TURN);
+        let lives = self.lives.iter().map(|(keep, life)| (*keep, before(time::now(), *life)));
+        // Looked for first, so that with nothing to do, ingest is not kept waiting.
+        let mut due = Vec::new();
+        for (keep, cutoff) in lives.chain([(Keep::Marker, quiet_before)]).collect::<Vec<_>>() {
+            due.extend(self.store.oldest(keep, cutoff, 1).await?.pop().and(Some((keep, cutoff))));
+        }
+        if due.is_empty() {
+            return Ok(false);
+        }
+        let (mut transaction, mut jobs, mut has_more) = (self.store.begin().await?, Vec::new(), false);
+        for (keep, cutoff) in due {
+            let ids = transaction.oldest(keep, cutoff, turn).await?;
+            has_more |= ids.len() == turn;
+            match keep {
+                Keep::Marker => ids.into_iter().for_each(|id| transaction.delete(id)),
+                _ => jobs.extend(ids),
+            }
+        }
+        let removed = removal::remove(transaction, &jobs, quiet_before, |_| true).await?;
+        self.metrics.removed("expired", removed.jobs);
+        self.effects.do_chores(&removed.chores).await.and(Ok(has_more))
     }
 
     /// Removes jobs that a late event has brought back, and that nothing will end. Says whether there may be more.
     async fn drop_strays(&self, quiet_before: i64) -> Result<bool> {
-        let strays = self.store.strays(quiet_before, STRAYS_AT_ONCE).await?;
+        let strays = self.store.oldest(Keep::Stray, quiet_before, STRAYS_AT_ONCE).await?;
         if strays.is_empty() {
             return Ok(false);
         }
+        let records = self.store.get_many(&Vec::from_iter(strays.iter().map(|(id, _)| *id))).await?;
         let (mut gone, mut waiting) = (Vec::new(), Vec::new());
-        for (job, since) in &strays {
-            if self.may_have_a_copy(job, *since).await? { &mut waiting } else { &mut gone }.push(job.uuid());
+        for &(id, since) in &strays {
+            let Some(job) = records.get(&id).and_then(|record| record.job.as_ref()) else { continue };
+            // A copy is written at about the time of its event.
+            let may_remain =
+                self.copies.may_remain(id, &job.queue, time::after(since, self.grace / 2)).await?;
+            if may_remain { &mut waiting } else { &mut gone }.push(id);
         }
         // A job that moved on while we looked has written an event, which makes it quiet no longer.
         self.backlog.catch_up().await?;
-        self.metrics.removed("stray", self.store.settle_strays(&gone, &waiting, quiet_before).await?);
+        let mut transaction = self.store.begin().await?;
+        let waiting = transaction.older_among(&waiting, Keep::Stray, quiet_before).await?;
+        transaction.restart_clocks(&waiting, time::now()).await?;
+        let gone = transaction.older_among(&gone, Keep::Stray, quiet_before).await?;
+        // No marker and no chore: should the job be alive after all, its next event brings it back whole.
+        for row in transaction.load(&gone).await? {
+            transaction.withdraw(&row);
+            transaction.delete(row.id);
+        }
+        transaction.commit(&[]).await?;
+        self.metrics.removed("stray", gone.len() as u64);
         Ok(strays.len() == STRAYS_AT_ONCE)
-    }
-
-    /// Looks in the order in which a copy moves, so that none slips past.
-    async fn may_have_a_copy(&self, job: &Job, since: i64) -> Result<bool> {
-        let (broker, names) = (self.pipeline.broker(), self.pipeline.names());
-        let waiting = names.scheduled(&format!("wait.{}.*", job.uuid()));
-        if broker.next_message(&names.schedule, &waiting, 1).await?.is_some() {
-            return Ok(true);
-        }
-        // These have no subject per job. But a copy is written at about the time of its event.
-        let latest = time::after(since, self.rules.grace / 2);
-        for (stream, subject) in [(&names.schedule, names.due()), (&names.inbox, names.queue(&job.queue))] {
-            if broker
-                .next_message(stream, &subject, 1)
-                .await?
-                .is_some_and(|oldest| oldest.stored_at <= latest)
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod background;
+mod cron;
 mod dashboard;
 mod server;
 mod startup;
@@ -9,13 +10,15 @@ mod startup;
 use std::sync::Arc;
 
 use anyhow::Context;
+use jetjobs_core::flow::Mover;
 use jetjobs_runtime::{Config, Health};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::api::Api;
-
-const NAME: &str = "jetjobs-dispatcher";
+use crate::{
+    api::{Api, Handles},
+    background::{Forwarder, Sweeper},
+};
 
 /// Runs a dispatcher on `http.listen` until `shutdown`.
 pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -30,7 +33,7 @@ pub async fn serve(listener: TcpListener, config: Config, shutdown: Cancellation
     // A failed start ends this service, and leaves what to do about the others to the caller.
     let shutdown = shutdown.child_token();
     let address = listener.local_addr()?;
-    let api = Arc::new(Api::new(&config, address, shutdown.clone())?);
+    let api = Arc::new(Api::new(&config, address, api::document(), shutdown.clone())?);
     let health = Health::new();
     let probed = Arc::clone(&api);
     health.ready_if(move || probed.readiness());
@@ -38,18 +41,27 @@ pub async fn serve(listener: TcpListener, config: Config, shutdown: Cancellation
 
     let work = async {
         let _stop_serving = shutdown.drop_guard_ref();
-        let Some(pipeline) = startup::connect(&config, &shutdown).await? else { return anyhow::Ok(None) };
-        api.open(pipeline.clone());
+        let connected = shutdown.run_until_cancelled(startup::connect(&config)).await.transpose()?;
+        let Some((connection, queues, cancellations)) = connected else { return anyhow::Ok(None) };
+        let mover = Mover::new(&connection);
+        let forwarder = Arc::new(Forwarder::new(&connection, &queues, &cancellations, &mover));
+        let sweeper = Sweeper::new(&connection, &queues, &cancellations, &mover, &forwarder);
+        let probed = Arc::clone(&forwarder);
+        health.ready_if(move || probed.readiness());
+        api.open(Handles::new(&connection, &queues, &mover));
         tracing::info!("taking jobs");
         // A task of its own, so that a busy forwarder does not keep connections from being accepted.
-        let background = background::run(pipeline.clone(), health.clone(), shutdown.clone());
+        let shutdown = shutdown.clone();
+        let background = async move {
+            tokio::join!(forwarder.run(&shutdown), shutdown.run_until_cancelled(sweeper.run()))
+        };
         AbortOnDropHandle::new(tokio::spawn(background)).await?;
-        Ok(Some(pipeline))
+        Ok(Some(connection.link()))
     };
     let router = api::router(&api, health.clone());
-    let (pipeline, ()) = tokio::join!(work, server::serve(listener, router, &config, &shutdown));
-    if let Some(pipeline) = pipeline? {
-        pipeline.broker().flush().await;
+    let (link, ()) = tokio::join!(work, server::serve(listener, router, &config, &shutdown));
+    if let Some(link) = link? {
+        link.flush().await;
     }
     Ok(())
 }

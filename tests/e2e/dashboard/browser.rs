@@ -7,7 +7,7 @@ use std::{
 
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
-use jetjobs_broker::Port;
+use jetjobs_local_nats::Port;
 use jetjobs_tests::{Api, PATIENCE, Reply, Value, json, until, until_some};
 use tempfile::TempDir;
 use tokio::sync::{Mutex, MutexGuard};

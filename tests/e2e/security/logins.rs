@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use jetjobs_broker::Server;
+use jetjobs_local_nats::Server;
 use jetjobs_tests::*;
 
 use super::{

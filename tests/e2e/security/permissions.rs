@@ -3,8 +3,8 @@
 use std::fs;
 
 use async_nats::{ConnectOptions, Event};
-use jetjobs_broker::Server;
-use jetjobs_core::broker::Nats;
+use jetjobs_core::model::Nats;
+use jetjobs_local_nats::Server;
 use jetjobs_tests::*;
 use tempfile::TempDir;
 use tokio::{sync::mpsc, time::timeout};

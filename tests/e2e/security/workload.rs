@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jetjobs::{Body, Client};
-use jetjobs_core::{Pipeline, pipeline::INLINE_BYTES};
+use jetjobs_core::{bodies::INLINE_BYTES, topology::Connection};
 use jetjobs_tests::*;
 use reqwest::Method;
 
@@ -19,11 +19,11 @@ async fn the_roles_allow_all_that_the_pipeline_does() {
     let collector = rig.start(Service::collector().set("nats.user", "collector")).await;
     let worker = rig.start(Service::recorder().set("nats.user", "worker")).await;
     let api = rig.api_of(dispatcher);
-    let operator = Pipeline::connect(&login(&rig, "operator"), "test", None).await.unwrap();
+    let operator = Connection::open(&login(&rig, "operator"), "test", None).await.unwrap();
 
     // The sweeps take their time, so they are given work first: a stray, and a schedule that cannot fire.
     for subject in ["jobs.inbox.no+queue", "jobs.schedule.wait.for.ever"] {
-        operator.broker().publish(subject, None, "no job".into()).await.unwrap();
+        operator.inbox().publish(subject.into(), &[], "no job".into()).await.unwrap();
     }
     submit_through_the_sdk(&rig, &api).await;
     run_retry_and_cancel(&rig, &api).await;
@@ -34,7 +34,7 @@ async fn the_roles_allow_all_that_the_pipeline_does() {
 
     // A collector that starts puts back the letters that are missing.
     rig.stop(collector).await;
-    operator.broker().purge("job-dlq", "jobs.dlq.>").await.unwrap();
+    operator.dlq().purge("jobs.dlq.>").await.unwrap();
     rig.restart(collector).await;
     until("the letters", async || count(&operator, "job-dlq", "jobs.dlq.>").await == 2).await;
 
@@ -85,7 +85,7 @@ async fn administer(api: &Api) {
     change(api, Method::DELETE, "/v1/queues/spare", json!({})).await;
 }
 
-async fn try_a_suspect(rig: &mut Rig, api: &Api, operator: &Pipeline) {
+async fn try_a_suspect(rig: &mut Rig, api: &Api, operator: &Connection) {
     let id = api.submit(job([Act::Abort(0), Act::Abort(0), Act::Succeed]).with("queue", "risky")).await;
     let worker =
         rig.spawn(Service::recorder().set("nats.user", "worker").set("worker.queues", "risky")).await;
@@ -97,13 +97,16 @@ async fn try_a_suspect(rig: &mut Rig, api: &Api, operator: &Pipeline) {
     assert_eq!(count(operator, "KV_job-keys", "$KV.job-keys.trial.>").await, 1);
 }
 
-async fn die_replay_and_purge(api: &Api, operator: &Pipeline) {
+async fn die_replay_and_purge(api: &Api, operator: &Connection) {
     let id = api.submit(job([Act::FailForGood]).keyed().sized(LARGE)).await;
     api.ended(id).await;
     assert!(api.replay(id).await.is_success());
     assert_eq!(api.ended(id).await.replays, 1);
     change(api, Method::POST, "/v1/dlq/purge", json!({"kind": "script"})).await;
-    until("its body to go", async || operator.objects(Some(id)).await.unwrap().is_empty()).await;
+    until("its body to go", async || {
+        jetjobs_core::bodies::Bodies::new(operator).list(Some(id)).await.unwrap().is_empty()
+    })
+    .await;
 }
 
 async fn change(api: &Api, method: Method, path: &str, body: Value) {
@@ -111,6 +114,6 @@ async fn change(api: &Api, method: Method, path: &str, body: Value) {
     assert!(reply.is_success(), "{path}: {reply:?}");
 }
 
-async fn count(operator: &Pipeline, stream: &str, filter: &str) -> usize {
-    operator.broker().subjects(stream, filter).await.unwrap().len()
+async fn count(operator: &Connection, stream: &str, filter: &str) -> usize {
+    jetjobs_jetstream::Stream::new(&operator.streams().into(), stream).subjects(filter).await.unwrap().len()
 }

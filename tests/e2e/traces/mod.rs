@@ -5,7 +5,7 @@ mod receiver;
 use std::collections::HashSet;
 
 use futures_util::future::join_all;
-use jetjobs_broker::Port;
+use jetjobs_local_nats::Port;
 use jetjobs_tests::*;
 use receiver::{Receiver, tree};
 use reqwest::Method;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Router, body::Bytes, extract::DefaultBodyLimit, routing::post};
-use jetjobs_core::wire::Message;
+use jetjobs_core::model::wire::Message;
 use opentelemetry_proto::tonic::{
     collector::trace::v1::ExportTraceServiceRequest,
     common::v1::{KeyValue, any_value::Value},

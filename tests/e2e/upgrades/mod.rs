@@ -14,8 +14,12 @@ use std::{
 };
 
 use flate2::read::GzDecoder;
-use jetjobs_broker::Server;
-use jetjobs_core::wire::{Message, Record};
+use jetjobs_core::{
+    bodies::Bodies,
+    model::wire::{Message, Record},
+    query::Queries,
+};
+use jetjobs_local_nats::Server;
 use jetjobs_tests::*;
 use reqwest::Method;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
@@ -78,9 +82,10 @@ fn worker(hold: &str) -> Service {
 }
 
 async fn look(rig: &Rig, id: Uuid) -> Value {
-    let pipeline = rig.pipeline().await;
-    let record = until_some("the store", async || pipeline.get_caught_up(id).await.ok()).await;
-    json!(pipeline.describe(record).await.unwrap())
+    let connection = rig.connection().await;
+    let queries = Queries::new(connection);
+    let record = until_some("the store", async || queries.get_caught_up(id).await.ok()).await;
+    json!(Bodies::new(connection).describe(record).await.unwrap())
 }
 
 async fn open(store: Store, archive: &Path) {
@@ -96,7 +101,7 @@ async fn open(store: Store, archive: &Path) {
     }
 
     // Before a collector can repair it.
-    let letter = rig.pipeline().await.broker().last_message("job-dlq", "jobs.dlq.>").await.unwrap().unwrap();
+    let letter = rig.stream("job-dlq").await.last("jobs.dlq.>").await.unwrap().unwrap();
     assert_eq!(Record::decode(letter.payload).unwrap().job.unwrap().uuid(), id("dead"));
     assert!(rig.messages("job-results").await > 0);
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use flate2::{Compression, write::GzEncoder};
-use jetjobs_core::pipeline::INLINE_BYTES;
+use jetjobs_core::bodies::INLINE_BYTES;
 use jetjobs_tests::*;
 use reqwest::Method;
 use tempfile::TempDir;

@@ -4,7 +4,7 @@ use clap::{
     Parser,
     builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser},
 };
-use jetjobs_core::settings::Period;
+use jetjobs_core::model::settings::Period;
 
 use super::Plan;
 use crate::{Store, check::Violation};

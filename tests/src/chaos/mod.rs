@@ -9,7 +9,7 @@ mod nemesis;
 use std::time::Duration;
 
 pub use command::main;
-use jetjobs_core::settings::Period;
+use jetjobs_core::model::settings::Period;
 
 use crate::{
     Rig, Service, Store,

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use jetjobs_core::settings::Policy;
+use jetjobs_core::model::settings::Policy;
 use uuid::Uuid;
 
 use super::Fault;

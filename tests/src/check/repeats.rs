@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jetjobs_core::time;
+use jetjobs_core::model::time;
 
 use super::{Fault, Harm, History, Report, StoredJob, Target, Violation};
 use crate::{Ending, Outcome, Run};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use jetjobs_core::names::{DEFAULT_QUEUE, Names};
+use jetjobs_core::model::names::{DEFAULT_QUEUE, Names};
+use jetjobs_core::queues::Queues;
 use tokio::time::Instant;
 
 use super::Rig;
@@ -45,14 +46,14 @@ impl Rig {
     pub async fn history(&self) -> History {
         let dispatcher = self.with_role(Role::Dispatcher).find(|id| self.pid(*id).is_some());
         let api = self.api_of(dispatcher.expect("a dispatcher is running"));
-        let pipeline = self.pipeline().await;
-        let names = pipeline.names();
+        let connection = self.connection().await;
+        let names = connection.names();
 
         let runs = self.runs();
         let mut jobs = Vec::new();
         api.each_job(|job| jobs.push(StoredJob::from(job))).await;
         let filter = names.dead_letter("*", "*");
-        let look = async || pipeline.broker().subjects(&names.dlq, &filter).await.ok();
+        let look = async || connection.dlq().subjects(&filter).await.ok();
         let letters = until_some("the dead letters", look).await;
         let counts = api.counts().await;
         let left =
@@ -65,7 +66,11 @@ impl Rig {
             left,
             dead_letters: letters.keys().flat_map(|subject| Names::queue_of(subject).parse()).collect(),
             faults: self.faults.all(),
-            policy: pipeline.queue(DEFAULT_QUEUE).policy.clone(),
+            policy: until_some("the settings", async || Queues::follow(connection).await.ok())
+                .await
+                .get(DEFAULT_QUEUE)
+                .policy
+                .clone(),
         }
     }
 
@@ -90,11 +95,11 @@ impl Rig {
 
     /// The name, messages and last sequence of each stream that must end up empty.
     async fn work_streams(&self) -> Vec<(String, u64, u64)> {
-        let pipeline = self.pipeline().await;
-        let names = pipeline.names();
+        let connection = self.connection().await;
+        let names = connection.names();
         let mut streams = Vec::new();
         for name in [&names.schedule, &names.inbox, &names.results] {
-            let state = until_some(name, async || pipeline.broker().stream_info(name).await.ok()).await.state;
+            let state = until_some(name, async || self.stream(name).await.info().await.ok()).await.state;
             streams.push((name.clone(), state.messages, state.last_seq));
         }
         streams

@@ -1,6 +1,6 @@
 use std::{fmt::Display, sync::Arc};
 
-use jetjobs_broker::{Cluster, ServerBuilder};
+use jetjobs_local_nats::{Cluster, ServerBuilder};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
@@ -88,7 +88,7 @@ impl RigBuilder {
             faults: Faults::default(),
             ledger: Arc::default(),
             client: client.read_timeout(PATIENCE).build().expect("an HTTP client"),
-            pipeline: OnceCell::new(),
+            connection: OnceCell::new(),
             folder: TempDir::with_prefix("jetjobs-rig-").expect("a scratch folder"),
         }
     }

@@ -118,7 +118,7 @@ impl Rig {
             Some(consumer) => format!("CONSUMER.LEADER.STEPDOWN.{stream}.{consumer}"),
             None => format!("STREAM.LEADER.STEPDOWN.{stream}"),
         };
-        let broker = self.pipeline().await.broker();
+        let broker = self.jetstream().await;
         // For what is in flight, a change of leader is a connection lost to the old one.
         self.faults.begin(Target::Node(0), Harm::Sever);
         until(&path, async || broker.api::<Value>(&path, &Value::Null).await.is_ok()).await;

@@ -7,8 +7,9 @@ mod faults;
 use std::{fs, path::Path, process::ExitStatus, sync::Arc, thread};
 
 pub use builder::RigBuilder;
-use jetjobs_broker::{Cluster, Port, Server};
-use jetjobs_core::{Pipeline, broker::Nats};
+use jetjobs_core::{model::Nats, topology::Connection};
+use jetjobs_jetstream::{JetStream, Stream};
+use jetjobs_local_nats::{Cluster, Port, Server};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
@@ -37,7 +38,7 @@ pub struct Rig {
     faults: Faults,
     ledger: Arc<Mutex<Ledger>>,
     client: reqwest::Client,
-    pipeline: OnceCell<Pipeline>,
+    connection: OnceCell<Connection>,
     folder: TempDir,
 }
 
@@ -166,15 +167,25 @@ impl Rig {
     }
 
     /// The test's own connection to the pipeline. Like any client, it creates streams that are missing.
-    pub async fn pipeline(&self) -> &Pipeline {
-        let connect = async || Pipeline::connect(&self.nats(), "test", None).await.ok();
-        self.pipeline.get_or_init(|| until_some("a connection to the pipeline", connect)).await
+    pub async fn connection(&self) -> &Connection {
+        let connect = async || Connection::open(&self.nats(), "test", None).await.ok();
+        self.connection.get_or_init(|| until_some("a connection to the pipeline", connect)).await
+    }
+
+    /// The client of that connection, which can do anything to the broker.
+    pub async fn jetstream(&self) -> JetStream {
+        self.connection().await.streams().into()
+    }
+
+    /// A stream, by its name.
+    pub async fn stream(&self, name: &str) -> Stream {
+        Stream::new(&self.jetstream().await, name)
     }
 
     /// How many messages a stream holds.
-    pub async fn messages(&self, stream: &str) -> u64 {
-        let broker = self.pipeline().await.broker();
-        until_some(stream, async || broker.stream_info(stream).await.ok()).await.state.messages
+    pub async fn messages(&self, name: &str) -> u64 {
+        let stream = self.stream(name).await;
+        until_some(name, async || stream.info().await.ok()).await.state.messages
     }
 
     /// Waits until a stream is empty.

@@ -6,7 +6,7 @@ mod target;
 use std::time::{Duration, Instant};
 
 pub use error::Error;
-use jetjobs_core::info::JobInfo;
+use jetjobs_core::model::info::JobInfo;
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, Filter, Queues, Stats, Triage, Triaged};
 use jetjobs_runtime::is_loopback;
 use reqwest::{

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use jetjobs_core::info::State;
+use jetjobs_core::model::info::State;
 use reqwest::Method;
 use serde_json::json;
 use tokio::time::sleep;

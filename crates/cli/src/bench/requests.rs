@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use jetjobs_core::info::{JobInfo, State};
+use jetjobs_core::model::info::{JobInfo, State};
 use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
 use serde::Deserialize;
 use uuid::Uuid;

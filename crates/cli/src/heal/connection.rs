@@ -1,11 +1,10 @@
 //! How to reach the server: flags win over the environment, and that over a context.
 
 use std::path::Path;
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
-use anyhow::anyhow;
-use async_nats::{ConnectOptions, ServerAddr};
-use jetjobs_doctor::Broker;
+use jetjobs_doctor::Domain;
+use jetjobs_jetstream::{ConnectError, JetStream, Login};
 
 use super::Misuse;
 use super::context::{Context, path};
@@ -20,10 +19,10 @@ const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 #[command(next_help_heading = "NATS connection", about = None, long_about = None)]
 pub struct Connection {
     /// Servers, comma-separated [env: NATS_URL] [default: the selected context, else nats://127.0.0.1:4222]
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_parser = crate::parse::not_blank)]
     nats: Option<String>,
     /// A context saved by the nats command line [env: NATS_CONTEXT]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = crate::parse::not_blank)]
     context: Option<String>,
     /// Credentials file [env: NATS_CREDS]
     #[arg(long, value_name = "FILE")]
@@ -53,7 +52,7 @@ pub struct Connection {
     #[arg(long)]
     tlsfirst: bool,
     /// JetStream domain
-    #[arg(long, value_name = "DOMAIN")]
+    #[arg(long, value_name = "DOMAIN", value_parser = crate::parse::not_blank)]
     js_domain: Option<String>,
     /// Prefix of reply subjects, where _INBOX is not allowed
     #[arg(long, value_name = "PREFIX")]
@@ -78,21 +77,30 @@ impl Connection {
         Ok(is_given)
     }
 
-    pub(super) async fn connect(&self) -> anyhow::Result<Broker> {
+    pub(super) async fn connect(&self) -> anyhow::Result<Domain> {
         let settings = self.resolve(&Context::directory().unwrap_or_default(), |name| env::var(name).ok())?;
-        let servers: Result<Vec<ServerAddr>, _> =
-            settings.url.split(',').map(|url| url.trim().parse()).collect();
-        let servers =
-            servers.map_err(|_| Misuse(format!("the NATS URL is malformed: write it like {DEFAULT_URL}")))?;
-        let hosts: Vec<String> =
-            servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
-        let options = secure(authenticate(&settings, &servers)?, &settings)?;
-        let client = options.name("jetjobs").connect(servers).await;
-        let client =
-            client.map_err(|error| anyhow!("cannot connect to NATS at {}: {error}", hosts.join(", ")))?;
+        let text = |text: &String| (!text.is_empty()).then(|| text.clone());
+        let file = |name| text(name).as_deref().map(path);
+        let login = Login {
+            url: settings.url.clone(),
+            user: text(&settings.user),
+            password: text(&settings.password),
+            token: text(&settings.token),
+            credentials: file(&settings.creds),
+            nkey: file(&settings.nkey),
+            tls_ca: file(&settings.ca),
+            tls_cert: file(&settings.cert),
+            tls_key: file(&settings.key),
+            tls_first: settings.tls_first,
+            reply_prefix: text(&settings.inbox_prefix),
+        };
+        let jetstream = JetStream::connect(&login, "jetjobs").await.map_err(|error| match error {
+            ConnectError::Setting(..) => Misuse(format!("cannot use the NATS {error}")).into(),
+            error => anyhow::Error::from(error),
+        })?;
         Ok(match settings.jetstream_domain.as_str() {
-            "" => Broker::from(&client),
-            domain => Broker::in_domain(&client, domain)?,
+            "" => jetstream.into(),
+            domain => Domain::named(&jetstream, domain)?,
         })
     }
 
@@ -130,62 +138,10 @@ impl Connection {
     }
 }
 
-fn read(what: &str, file: &str) -> Result<String, Misuse> {
-    fs::read_to_string(path(file)).map_err(|error| Misuse(format!("cannot read the {what} file: {error}")))
-}
-
-fn authenticate(settings: &Context, servers: &[ServerAddr]) -> Result<ConnectOptions, Misuse> {
-    let mut options = ConnectOptions::new();
-    if !settings.creds.is_empty() {
-        let parsed = options.credentials(&read("credentials", &settings.creds)?);
-        options = parsed.map_err(|error| Misuse(format!("the credentials file is malformed: {error}")))?;
-    }
-    if !settings.nkey.is_empty() {
-        let text = read("NKey", &settings.nkey)?;
-        let seed = text.lines().map(str::trim).find(|line| line.starts_with("SU"));
-        options = options
-            .nkey(seed.ok_or_else(|| Misuse("the NKey file holds no user seed".to_owned()))?.to_owned());
-    }
-    let in_url = servers
-        .iter()
-        .find_map(|it| Some((decode(it.username()?), decode(it.password().unwrap_or_default()))));
-    let given = Some((settings.user.clone(), settings.password.clone())).filter(|(user, _)| !user.is_empty());
-    options = match given.or(in_url) {
-        // NATS tools take a user without a password for a token.
-        Some((token, password)) if password.is_empty() => options.token(token),
-        Some((user, password)) => options.user_and_password(user, password),
-        None => options,
-    };
-    Ok(if settings.token.is_empty() { options } else { options.token(settings.token.clone()) })
-}
-
-fn decode(text: &str) -> String {
-    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
-}
-
-fn secure(mut options: ConnectOptions, settings: &Context) -> Result<ConnectOptions, Misuse> {
-    if !settings.ca.is_empty() {
-        read("certificate authority", &settings.ca)?;
-        options = options.add_root_certificates(path(&settings.ca)).require_tls(true);
-    }
-    if settings.cert.is_empty() != settings.key.is_empty() {
-        return Err(Misuse("a client certificate needs both --tlscert and --tlskey".to_owned()));
-    }
-    if !settings.cert.is_empty() {
-        options = options.add_client_certificate(path(&settings.cert), path(&settings.key)).require_tls(true);
-    }
-    if settings.tls_first {
-        options = options.tls_first();
-    }
-    Ok(if settings.inbox_prefix.is_empty() {
-        options
-    } else {
-        options.custom_inbox_prefix(&settings.inbox_prefix)
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -43,7 +43,7 @@ struct Entry {
 
 impl From<DeadLetter> for Entry {
     fn from(letter: DeadLetter) -> Self {
-        let summary = letter.message.summary();
+        let summary = jetjobs_doctor::Summary::of(&letter.message);
         Self { id: summary.sequence, origin: letter.origin, size: summary.size, preview: summary.preview }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use jetjobs_broker::Binary;
+use jetjobs_local_nats::Binary;
 use serde_json::json;
 
 use crate::terminal::{self, say};

@@ -3,7 +3,7 @@
 use std::{net::Ipv4Addr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use jetjobs_core::settings::Period;
+use jetjobs_core::model::settings::Period;
 use jetjobs_runtime::{
     Config,
     config::{StoreSync, WeightedQueue},

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use async_nats::ServerAddr;
+use jetjobs_jetstream::Login;
 use jetjobs_runtime::{Config, config::Store};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -104,15 +104,16 @@ impl Args {
 
 /// The port in `nats.url`. Another machine's broker is refused, as it is likely to be production's.
 fn local_port(url: &str) -> Result<u16, Misuse> {
-    let is_local = |server: &ServerAddr| {
-        server.host() == "localhost" || server.host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    };
-    url.parse().ok().filter(is_local).map(|server| server.port()).ok_or_else(|| {
-        Misuse(
-            "dev runs a broker of its own, and nats.url names another: pass --nats-port to override it"
-                .into(),
-        )
-    })
+    let is_local = |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let hosts = Login { url: url.to_owned(), ..Login::default() }.hosts().unwrap_or_default();
+    hosts.iter().find(|(host, _)| hosts.len() == 1 && is_local(host)).map(|(_, port)| *port).ok_or_else(
+        || {
+            Misuse(
+                "dev runs a broker of its own, and nats.url names another: pass --nats-port to override it"
+                    .into(),
+            )
+        },
+    )
 }
 
 /// Held until the process ends, however it does.

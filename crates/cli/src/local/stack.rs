@@ -3,8 +3,12 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
-use jetjobs_broker::{Binary, Server};
-use jetjobs_core::{Pipeline, broker::Nats};
+use jetjobs_core::{
+    model::Nats,
+    query::{Queries, Roster},
+    topology::Connection,
+};
+use jetjobs_local_nats::{Binary, Server};
 use jetjobs_runtime::{Config, STOPPING_MARGIN, Secret, reachable};
 use tokio::{
     net::TcpListener,
@@ -87,8 +91,9 @@ impl Stack {
             while !api.is_ready().await {
                 sleep(POLL).await;
             }
-            let pipeline = Pipeline::connect(&nats, "jetjobs", None).await?;
-            while pipeline.stats().await.is_err() || pipeline.workers().await?.len() < workers {
+            let connection = Connection::open(&nats, "jetjobs", None).await?;
+            let (queries, roster) = (Queries::new(&connection), Roster::new(&connection));
+            while queries.stats().await.is_err() || roster.workers().await?.len() < workers {
                 sleep(POLL).await;
             }
             Ok(())

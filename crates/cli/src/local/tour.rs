@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io};
 
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use jetjobs_core::info::{Attempt, JobInfo, Outcome, State};
+use jetjobs_core::model::info::{Attempt, JobInfo, Outcome, State};
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, ErrorGroups, Workers};
 use serde_json::json;
 use uuid::Uuid;
@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::stack::Stack;
 use crate::{
     api::Api,
-    manage::{outcome, took},
+    describe::{outcome, took},
     terminal::{self, Tone, counted, preview, printable},
 };
 

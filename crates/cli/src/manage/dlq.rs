@@ -5,7 +5,7 @@ use std::{
     process::ExitCode,
 };
 
-use jetjobs_core::info::State;
+use jetjobs_core::model::info::State;
 use jetjobs_dispatcher::api::types::{self, ErrorGroup, ErrorGroups};
 use reqwest::Method;
 use uuid::Uuid;

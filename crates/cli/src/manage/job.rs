@@ -2,14 +2,15 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use jetjobs_core::info::State;
+use jetjobs_core::model::info::State;
 use jetjobs_dispatcher::api::types::{self, JobPage};
 use reqwest::Method;
 use uuid::Uuid;
 
-use super::{describe, filter::Filter};
+use super::filter::Filter;
 use crate::{
     api::{self, Api},
+    describe,
     exit::exit_code,
     terminal::{self, say},
 };

@@ -1,7 +1,6 @@
 //! The commands that look at and steer a running pipeline, through its dispatcher.
 
 mod archive;
-mod describe;
 pub mod dlq;
 mod filter;
 pub mod job;
@@ -9,5 +8,3 @@ pub mod queue;
 pub mod schedule;
 pub mod status;
 mod sweep;
-
-pub use describe::{outcome, took};

@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use jetjobs_core::settings::{Backoff, Period, Rate};
+use jetjobs_core::model::settings::{Backoff, Period, Rate};
 use jetjobs_dispatcher::api::types::{Queue, QueueChange};
 use reqwest::Method;
 

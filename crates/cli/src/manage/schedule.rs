@@ -103,7 +103,7 @@ async fn list(api: &Api, json: bool) -> anyhow::Result<()> {
             schedule.cron.clone(),
             schedule.time_zone.clone(),
             job.kind,
-            job.queue.unwrap_or_else(|| jetjobs_core::names::DEFAULT_QUEUE.to_owned()),
+            job.queue.unwrap_or_else(|| jetjobs_core::model::names::DEFAULT_QUEUE.to_owned()),
             if schedule.overlap == Overlap::Skip { "skip" } else { "allow" }.to_owned(),
             schedule.next_runs.first().map(|run| local(*run, schedule)).unwrap_or_default(),
         ]

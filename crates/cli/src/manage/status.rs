@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use jetjobs_core::{info::State, pipeline::WorkerInfo};
+use jetjobs_core::{model::info::State, query::WorkerInfo};
 use jetjobs_dispatcher::api::types::{Queue, Stats, Workers};
 use serde_json::json;
 

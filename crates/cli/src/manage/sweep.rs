@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::ExitCode};
 
-use jetjobs_core::settings::Rate;
+use jetjobs_core::model::settings::Rate;
 use jetjobs_dispatcher::api::types::{self, Triage, Triaged};
 use jiff::Timestamp;
 

@@ -1,7 +1,7 @@
 //! Makes a new job of a line that `dlq export` or `dlq purge --output` wrote.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use jetjobs_core::info::{BodyInfo, DeadReason, State};
+use jetjobs_core::model::info::{BodyInfo, DeadReason, State};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 

@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use jetjobs_core::info::{JobInfo, State};
+use jetjobs_core::model::info::{JobInfo, State};
 use serde_json::json;
 
 use super::Fields;

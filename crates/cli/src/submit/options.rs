@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jetjobs_core::settings::Period;
+use jetjobs_core::model::settings::Period;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};

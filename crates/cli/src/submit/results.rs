@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context;
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
-use jetjobs_core::info::{BodyInfo, JobInfo, State};
+use jetjobs_core::model::info::{BodyInfo, JobInfo, State};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -21,7 +21,7 @@ use uuid::Uuid;
 use super::account::{Fate, Row};
 use crate::{
     api::Api,
-    manage::outcome,
+    describe::outcome,
     terminal::{self, Tone, counted, json_text, printable, say},
 };
 

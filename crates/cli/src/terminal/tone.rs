@@ -5,7 +5,7 @@ use std::{
 };
 
 use clap::builder::styling::{AnsiColor, Style};
-use jetjobs_core::info::State;
+use jetjobs_core::model::info::State;
 
 static IS_COLOURED: LazyLock<bool> = LazyLock::new(|| {
     io::stdout().is_terminal()

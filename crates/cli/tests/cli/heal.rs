@@ -1,6 +1,6 @@
 //! The commands that heal other people's streams.
 
-use jetjobs_broker::Server;
+use jetjobs_local_nats::Server;
 use serde_json::{Value, json};
 
 use crate::rig::run;
@@ -42,4 +42,6 @@ async fn a_harmful_replay_is_refused_and_its_dry_run_says_so() {
     dlq("replay --yes --accept-repeats").exits(1).says("Replayed 1 message").says("is full");
     assert_eq!(left(), 1);
     run(&["dlq", "replay", "--accept-repeats"]).exits(2).says("needs --nats");
+    // As an unset variable gives it. It must not stand for the selected context, or for localhost.
+    run(&["dlq", "replay", "--yes", "--nats", ""]).exits(2).says("--nats");
 }

@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use jetjobs_broker::{Port, Server};
+use jetjobs_local_nats::{Port, Server};
 use jetjobs_runtime::Config;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;

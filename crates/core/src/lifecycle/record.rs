@@ -1,6 +1,6 @@
 use std::cmp::Ordering;
 
-use crate::wire::{Event, Job, Outcome, Record, Run, State};
+use crate::model::wire::{Event, Job, Outcome, Record, Run, State};
 
 /// A record keeps this many of a job's latest runs.
 pub const MAX_RUNS: usize = 100;
@@ -47,7 +47,7 @@ pub fn apply(record: &mut Record, mut event: Event) {
     }
     if replay == Ordering::Greater || is_later || state.is_end() {
         if let Some(stored) = record.job.take() {
-            // The first of twins made by a resend fixes these, so that the job keeps its place in lists.
+            // Of two copies made by a resend, the first fixes these, so that the job keeps its place in lists.
             job.created_at = stored.created_at;
             job.payload = stored.payload;
         }
@@ -62,17 +62,18 @@ pub fn apply(record: &mut Record, mut event: Event) {
     }
 }
 
+/// Whether the job of `record` has gone past this copy, so that running it would repeat work that is done.
+pub fn is_spent(record: &Record, copy: &Job) -> bool {
+    record.job.as_ref().is_some_and(|stored| {
+        (stored.replay, stored.step) > (copy.replay, copy.step)
+            || (stored.replay == copy.replay && record.state().is_end())
+    })
+}
+
 fn add_history(runs: &mut Vec<Run>, job: &Job, delivery: u32, run: Option<Run>) {
     // Each earlier delivery of this copy lost its lease, unless its own report says otherwise.
     for earlier in delivery.saturating_sub(MAX_INFERRED).max(1)..delivery {
-        let lost = Run {
-            replay: job.replay,
-            step: job.step,
-            delivery: earlier,
-            number: job.attempt(),
-            outcome: Outcome::LeaseLost.into(),
-            ..Run::default()
-        };
+        let lost = job.lost_run(earlier);
         let mut reported = runs.iter_mut().filter(|run| place(run) == place(&lost)).peekable();
         if reported.peek().is_none() {
             runs.push(lost);

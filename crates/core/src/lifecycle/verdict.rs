@@ -1,14 +1,12 @@
 use std::time::Duration;
 
-use crate::{
+use crate::model::{
     settings::{Backoff, Period, Policy},
     wire::{DeadReason, Job, Outcome, State},
 };
 
 /// One lost lease is an ordinary crash or deploy. After two, the job may be the cause.
 const SUSPICIOUS_LOSSES: u32 = 2;
-/// A suspect that has been started this often without ever ending is dead, as `crashed`.
-pub const MAX_TRIALS: u32 = 3;
 /// Waits are lengthened by up to this share, so that jobs which failed together do not return together.
 const JITTER: f64 = 0.1;
 /// A snooze uses no attempt, so without this a handler could go round without rest.
@@ -119,7 +117,7 @@ pub fn timeout(job: &Job, policy: &Policy) -> Duration {
 
 /// Whether `job`, on this delivery, has lost enough leases to be suspected of killing workers.
 ///
-/// A delivery count can rise with no run at all, so it never makes a job dead: only trials do.
+/// A delivery count can rise with no run at all, so it never makes a job dead: only a start on probation does.
 pub fn is_suspect(job: &Job, delivery: u32) -> bool {
     job.lost_leases.saturating_add(delivery.saturating_sub(1)) >= SUSPICIOUS_LOSSES
 }

@@ -11,7 +11,7 @@ fn the_checked_in_code_matches_the_schemas() {
     prost_build::Config::new().bytes(["."]).out_dir(out.path()).compile_fds(descriptors).unwrap();
 
     let fresh = fs::read_to_string(out.path().join("jetjobs.v1.rs")).unwrap();
-    let checked_in = root.join("src/wire/generated.rs");
+    let checked_in = root.join("src/model/wire/generated.rs");
     if env::var_os("UPDATE_GENERATED").is_some() {
         fs::write(&checked_in, &fresh).unwrap();
     }

@@ -1,6 +1,6 @@
 //! Bytes that a release wrote. They must decode to the same values for ever: add files, never change one.
 
-use jetjobs_core::wire::*;
+use jetjobs_core::model::wire::*;
 
 fn job() -> Job {
     Job {
@@ -39,6 +39,7 @@ fn event() -> Event {
         error: "timed out".into(),
     };
     Event {
+        accepted: false,
         job: Some(job()),
         delivery: 3,
         state: State::Dead.into(),
@@ -80,7 +81,10 @@ fn assert_decodes<T: Message + Default + PartialEq + std::fmt::Debug>(name: &str
 #[test]
 fn what_the_first_release_wrote_still_decodes() {
     assert_decodes("job", &job());
-    assert_decodes("batch", &EventBatch { events: vec![event().encode_to_vec().into()] });
+    assert_decodes(
+        "batch",
+        &EventBatch { events: vec![event().encode_to_vec().into()], ..EventBatch::default() },
+    );
     assert_decodes("record", &record());
     assert_decodes(
         "reservation",

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jetjobs_core::{
-    Error, Submission,
-    names::{Names, check_name},
-    settings::{ByteSize, Period, Rate},
+    Error,
+    model::{
+        Submission,
+        names::{Names, check_name},
+        settings::{ByteSize, Period, Rate},
+        wire::{Job, clip},
+    },
     trace,
-    wire::{Job, clip},
 };
 use proptest::prelude::*;
 use uuid::Uuid;

@@ -1,9 +1,11 @@
 //! Any order and repetition of a job's events gives a valid record.
 
 use jetjobs_core::{
-    info::{self, JobInfo},
     lifecycle::{MAX_RUNS, apply},
-    wire::{Body, DeadReason, Event, Job, Outcome, Progress, Record, Run, State},
+    model::{
+        info::{self, JobInfo},
+        wire::{Body, DeadReason, Event, Job, Outcome, Progress, Record, Run, State},
+    },
 };
 use proptest::prelude::*;
 

@@ -2,8 +2,10 @@ use std::time::Duration;
 
 use jetjobs_core::{
     lifecycle::{Ending, Retry, Verdict, decide, is_suspect},
-    settings::{Backoff, Period, Policy},
-    wire::{DeadReason, Job, State},
+    model::{
+        settings::{Backoff, Period, Policy},
+        wire::{DeadReason, Job, State},
+    },
 };
 use proptest::prelude::*;
 

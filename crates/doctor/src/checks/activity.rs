@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
+use jetjobs_jetstream::info::ConsumerInfo;
 use tokio::time::{Instant, sleep};
 
 use super::GLANCE;
 use crate::acks::{Ack, Acks, Kind};
-use crate::info::Consumer;
-use crate::{Broker, Result};
+use crate::{Domain, Result};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct Activity {
-    pub first: Consumer,
-    pub last: Consumer,
+    pub first: ConsumerInfo,
+    pub last: ConsumerInfo,
     pub span: Duration,
     /// Whether a pull or a subscriber was there at any look.
     pub attended: bool,
@@ -33,23 +33,23 @@ pub(super) struct Tally {
 }
 
 impl Activity {
-    pub async fn observe(broker: &Broker, consumer: &Consumer, watch: Option<Duration>) -> Result<Self> {
+    pub async fn observe(domain: &Domain, consumer: &ConsumerInfo, watch: Option<Duration>) -> Result<Self> {
         let mut acks = match watch {
-            Some(_) => Some((Acks::listen(broker, consumer).await?, Tally::default())),
+            Some(_) => Some((Acks::listen(domain, consumer).await?, Tally::default())),
             None => None,
         };
-        let first = broker.refresh(consumer).await?;
+        let first = domain.refresh(consumer).await?;
         let started = Instant::now();
         let quiet = first.num_pending + first.num_ack_pending == 0
             && !super::replication::is_degraded(&first.cluster);
         let span = watch.unwrap_or(if quiet { Duration::ZERO } else { GLANCE });
-        let is_attended = |consumer: &Consumer| consumer.num_waiting > 0 || consumer.push_bound;
+        let is_attended = |consumer: &ConsumerInfo| consumer.num_waiting > 0 || consumer.push_bound;
         let mut attended = is_attended(&first);
         let mut looks = vec![(first.delivered.consumer_seq, started)];
         let mut last = first.clone();
         while started.elapsed() < span {
             sleep(LOOK_EVERY).await;
-            last = broker.refresh(consumer).await?;
+            last = domain.refresh(consumer).await?;
             attended |= is_attended(&last);
             looks.push((last.delivered.consumer_seq, Instant::now()));
             if let Some((acks, tally)) = &mut acks {

@@ -1,28 +1,30 @@
 //! Work that no consumer will ever be offered.
 
-use crate::info::{Consumer, Retention, Stream};
-use crate::{Broker, Code, Finding, Result, Severity};
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo};
+
+use crate::finding::Examined;
+use crate::{Code, Domain, Finding, Result, Severity};
 
 const SUBJECTS_NAMED: usize = 5;
 /// Each schedule has a subject of its own, so only this many, evenly spread, are opened.
 const SCHEDULES_SAMPLED: usize = 50;
 
 pub(super) async fn uncovered_subjects(
-    broker: &Broker,
-    stream: &Stream,
-    consumers: &[Consumer],
+    domain: &Domain,
+    stream: &StreamInfo,
+    consumers: &[ConsumerInfo],
 ) -> Result<Option<Finding>> {
     if stream.config.retention != Retention::WorkQueue || stream.state.messages == 0 {
         return Ok(None);
     }
-    let mut uncovered = broker.subject_counts(stream.name(), ">").await?;
+    let mut uncovered = domain.subject_counts(stream.name(), ">").await?;
     uncovered.retain(|subject, _| !consumers.iter().any(|consumer| consumer.covers(subject)));
     let mut uncovered = Vec::from_iter(uncovered);
     if stream.config.allow_msg_schedules {
         let step = uncovered.len().div_ceil(SCHEDULES_SAMPLED).max(1);
         for (subject, count) in std::mem::take(&mut uncovered).into_iter().step_by(step) {
-            let message = broker.last_on(stream.name(), &subject).await?;
-            if message.is_some_and(|message| message.header("Nats-Schedule").is_none()) {
+            let message = domain.last_on(stream.name(), &subject).await?;
+            if message.is_some_and(|message| message.headers.get("Nats-Schedule").is_none()) {
                 uncovered.push((subject, count));
             }
         }

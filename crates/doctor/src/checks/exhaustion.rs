@@ -1,17 +1,18 @@
 //! What happens to messages that use up `max_deliver`.
 
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo, Version};
 use serde_json::json;
 
-use crate::info::{Consumer, Retention, Stream, Version};
-use crate::{Broker, Code, Finding, Result, Severity, Stuck, advisory};
+use crate::finding::Examined;
+use crate::{Code, Domain, Finding, Result, Severity, Stuck, advisory};
 
 const KEEPS_EXHAUSTED_SINCE: Version = (2, 12, 5);
 
-pub(super) fn stuck_messages(consumer: &Consumer, stuck: &Stuck) -> Option<Finding> {
+pub(super) fn stuck_messages(consumer: &ConsumerInfo, stuck: &Stuck) -> Option<Finding> {
     if stuck.count == 0 {
         return None;
     }
-    let arguments = consumer.arguments();
+    let arguments = crate::subject::arguments(consumer);
     let at_least =
         if stuck.truncated || stuck.count > stuck.messages.len() as u64 { "At least " } else { "" };
     let noun = if stuck.count == 1 { "message has" } else { "messages have" };
@@ -40,9 +41,9 @@ pub(super) fn stuck_messages(consumer: &Consumer, stuck: &Stuck) -> Option<Findi
     Some(consumer.finding(Severity::Problem, Code::StuckMessages, message, fix).count(stuck.count))
 }
 
-pub(super) async fn no_dead_letters(broker: &Broker, consumer: &Consumer) -> Result<Option<Finding>> {
+pub(super) async fn no_dead_letters(domain: &Domain, consumer: &ConsumerInfo) -> Result<Option<Finding>> {
     let subject = advisory::subject(&consumer.stream_name, &consumer.name);
-    if !consumer.gives_up() || broker.stream_capturing(&subject).await?.is_some() {
+    if !consumer.gives_up() || domain.jetstream.stream_capturing(&subject).await?.is_some() {
         return Ok(None);
     }
     Ok(Some(consumer.finding(
@@ -52,13 +53,13 @@ pub(super) async fn no_dead_letters(broker: &Broker, consumer: &Consumer) -> Res
             "max_deliver is {}, and no stream captures the advisory that is sent, once, when a message uses it up.",
             consumer.config.max_deliver
         ),
-        format!("Keep `jetjobs guard {}` running.", consumer.arguments()),
+        format!("Keep `jetjobs guard {}` running.", crate::subject::arguments(consumer)),
     )))
 }
 
 pub(crate) fn server_loses_exhausted(
-    stream: &Stream,
-    consumer: &Consumer,
+    stream: &StreamInfo,
+    consumer: &ConsumerInfo,
     version: Version,
 ) -> Option<Finding> {
     let old = version < KEEPS_EXHAUSTED_SINCE;

@@ -1,28 +1,29 @@
 //! Backlogs that do not move.
 
+use jetjobs_jetstream::info::{ConsumerInfo, age};
 use serde_json::json;
 
 use super::activity::Activity;
+use crate::finding::Examined;
 use crate::finding::spell;
-use crate::info::{Consumer, age};
 use crate::{Code, Finding, Severity};
 
-fn declares(consumer: &Consumer, key: &str) -> bool {
+fn declares(consumer: &ConsumerInfo, key: &str) -> bool {
     consumer.config.metadata.contains_key(key)
 }
 
-fn is_paused(consumer: &Consumer) -> bool {
+fn is_paused(consumer: &ConsumerInfo) -> bool {
     consumer.paused || declares(consumer, "jetjobs.paused")
 }
 
-fn delivered_within_ack_wait(consumer: &Consumer) -> bool {
+fn delivered_within_ack_wait(consumer: &ConsumerInfo) -> bool {
     consumer.delivered.last_active.is_some_and(|then| age(then, consumer.ts) < consumer.ack_wait())
 }
 
 pub(super) fn blocked(activity: &Activity) -> Option<Finding> {
     let consumer = &activity.last;
     let cap = u64::try_from(consumer.config.max_ack_pending).ok().filter(|cap| *cap > 0)?;
-    let at_cap = |consumer: &Consumer| consumer.num_ack_pending >= cap && consumer.num_pending > 0;
+    let at_cap = |consumer: &ConsumerInfo| consumer.num_ack_pending >= cap && consumer.num_pending > 0;
     let stalled = at_cap(&activity.first) && at_cap(consumer) && activity.first_deliveries() == 0;
     if !stalled || is_paused(consumer) || declares(consumer, "jetjobs.concurrency") {
         return None;
@@ -83,7 +84,7 @@ pub(super) fn nobody_consuming(activity: &Activity) -> Option<Finding> {
             &format!(" {} are in flight, so its workers are either busy or gone.", consumer.num_ack_pending);
         fix = format!(
             "Run `jetjobs doctor {} --watch {}` to tell.",
-            consumer.arguments(),
+            crate::subject::arguments(consumer),
             spell(consumer.ack_wait())
         );
     }

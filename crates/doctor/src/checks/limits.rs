@@ -1,11 +1,12 @@
 //! Limits that are about to cost work, and streams that have none.
 
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo, age, nanos};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::finding::Examined;
 use crate::finding::spell;
-use crate::info::{Consumer, Retention, Stream, age, nanos};
-use crate::{Broker, Code, DEAD_LETTERS, Finding, Result, Severity};
+use crate::{Code, DEAD_LETTERS, Domain, Finding, Result, Severity};
 
 const SUGGESTED_MAX_BYTES: u64 = 1 << 30;
 
@@ -20,7 +21,7 @@ fn is_near(used: u128, limit: i64) -> bool {
 }
 
 /// What is about to remove the oldest unprocessed message, given how many are stored from it onwards.
-fn threat(stream: &Stream, stored_at: Timestamp, messages: u64) -> Option<Threat> {
+fn threat(stream: &StreamInfo, stored_at: Timestamp, messages: u64) -> Option<Threat> {
     let (config, state) = (&stream.config, &stream.state);
     let waited = age(stored_at, stream.ts);
     if is_near(waited.as_nanos(), config.max_age) {
@@ -55,13 +56,13 @@ fn threat(stream: &Stream, stored_at: Timestamp, messages: u64) -> Option<Threat
     })
 }
 
-fn eviction(stream: &Stream, whose: &str, Threat { evidence, fix, change }: Threat) -> Finding {
+fn eviction(stream: &StreamInfo, whose: &str, Threat { evidence, fix, change }: Threat) -> Finding {
     let message = format!("Messages {whose} are about to be removed without notice: {evidence}.");
     stream.finding(Severity::Problem, Code::EvictionNear, message, fix).change(change)
 }
 
 /// In WorkQueue and Interest streams, everything stored is unprocessed.
-pub(super) async fn queue_eviction(broker: &Broker, stream: &Stream) -> Result<Option<Finding>> {
+pub(super) async fn queue_eviction(domain: &Domain, stream: &StreamInfo) -> Result<Option<Finding>> {
     let (config, state) = (&stream.config, &stream.state);
     if config.retention == Retention::Limits || state.messages == 0 {
         return Ok(None);
@@ -70,7 +71,7 @@ pub(super) async fn queue_eviction(broker: &Broker, stream: &Stream) -> Result<O
     // A limit of one per subject is the idiom for "the latest wins".
     let limit = config.max_msgs_per_subject;
     if threat.is_none() && limit > 1 && !config.discard_new_per_subject {
-        let counts = broker.subject_counts(stream.name(), ">").await?;
+        let counts = domain.subject_counts(stream.name(), ">").await?;
         threat = counts.into_iter().find(|(_, count)| is_near((*count).into(), limit)).map(|(subject, count)| Threat {
             evidence: format!("max_msgs_per_subject is {limit}, and {subject} holds {count}"),
             fix: "Set discard to new and discard_new_per_subject to true, so that a full subject refuses publishes."
@@ -83,16 +84,16 @@ pub(super) async fn queue_eviction(broker: &Broker, stream: &Stream) -> Result<O
 
 /// A Limits stream is meant to fill up. That only matters to a consumer that is near its old end.
 pub(super) async fn backlog_eviction(
-    broker: &Broker,
-    stream: &Stream,
-    consumer: &Consumer,
+    domain: &Domain,
+    stream: &StreamInfo,
+    consumer: &ConsumerInfo,
 ) -> Result<Option<Finding>> {
     let backlog = consumer.num_pending;
     if stream.config.retention != Retention::Limits || backlog == 0 {
         return Ok(None);
     }
     let from = consumer.delivered.stream_seq;
-    let Some(next) = broker.next_on(stream.name(), &consumer.filters(), from + 1).await? else {
+    let Some(next) = domain.next_on(stream.name(), &consumer.filters(), from + 1).await? else {
         return Ok(None);
     };
     let from_there = (stream.state.last_seq + 1).saturating_sub(next.sequence).min(stream.state.messages);
@@ -100,7 +101,7 @@ pub(super) async fn backlog_eviction(
     Ok(threat(stream, next.time, from_there).map(|threat| eviction(stream, &whose, threat).count(backlog)))
 }
 
-pub(super) fn no_limits(stream: &Stream) -> Option<Finding> {
+pub(super) fn no_limits(stream: &StreamInfo) -> Option<Finding> {
     let config = &stream.config;
     let limited = [config.max_msgs, config.max_bytes, config.max_age, config.max_msgs_per_subject]
         .iter()

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use jetjobs_jetstream::info::ConsumerInfo;
 use serde_json::json;
 
 use super::activity::{Activity, Tally};
+use crate::finding::Examined;
 use crate::finding::spell;
-use crate::info::Consumer;
 use crate::{Code, Finding, Severity};
 
 /// Fewer repeats than this, or than one delivery in `RARE`, are ordinary retries.
@@ -29,7 +30,7 @@ pub(super) fn climbing(activity: &Activity) -> Option<Finding> {
             Severity::Warning,
             Code::RedeliveriesClimbing,
             format!("{evidence}."),
-            format!("Run `jetjobs doctor {} --watch 10s` to see whether naks or ack_wait cause it.", consumer.arguments()),
+            format!("Run `jetjobs doctor {} --watch 10s` to see whether naks or ack_wait cause it.", crate::subject::arguments(consumer)),
         ),
         Some(acks) if acks.immediate_naks * 2 >= repeats => consumer.finding(
             Severity::Problem,
@@ -48,7 +49,7 @@ pub(super) fn climbing(activity: &Activity) -> Option<Finding> {
     Some(finding.count(repeats))
 }
 
-fn expiring(consumer: &Consumer, acks: &Tally, evidence: &str) -> Finding {
+fn expiring(consumer: &ConsumerInfo, acks: &Tally, evidence: &str) -> Finding {
     let ack_wait = consumer.ack_wait();
     let finding = |seen: String, fix: String| {
         let message = format!("{evidence}, because ack_wait ({}) ran out. {seen}", spell(ack_wait));

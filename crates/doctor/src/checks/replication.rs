@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use jetjobs_jetstream::info::{Cluster, ConsumerInfo, Replica, Source, StreamInfo, nanos};
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::GLANCE;
-use super::activity::Activity;
+use crate::finding::Examined;
 use crate::finding::spell;
-use crate::info::{Cluster, Replica, Source, Stream, nanos};
-use crate::{Broker, Code, Finding, Result, Severity};
+use crate::{Code, Domain, Finding, Result, Severity};
 
 /// Replicas and sources send heartbeats every second or so.
 const SILENT_FOR: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ const FAR_BEHIND: u64 = 1000;
 const REPLICA_FIX: &str = "Bring that server back, or check its disk and network: it catches up by itself. If it is \
                            gone for good, remove it as a peer so that another takes its place.";
 
-pub(super) fn memory_storage(stream: &Stream) -> Option<Finding> {
+pub(super) fn memory_storage(stream: &StreamInfo) -> Option<Finding> {
     (stream.config.storage == "memory" && !stream.is_bucket()).then(|| {
         let when = if stream.config.num_replicas > 1 { "its servers restart together" } else { "its server restarts" };
         let finding = stream.finding(
@@ -33,7 +33,7 @@ pub(super) fn memory_storage(stream: &Stream) -> Option<Finding> {
     })
 }
 
-pub(super) fn single_replica(stream: &Stream) -> Option<Finding> {
+pub(super) fn single_replica(stream: &StreamInfo) -> Option<Finding> {
     (stream.is_clustered() && stream.config.num_replicas <= 1).then(|| {
         let Cluster { name, leader, .. } = &stream.cluster;
         let message = format!("The stream has one replica in cluster {name}: it is down while {leader} is, and lost with its disk.");
@@ -80,17 +80,17 @@ fn source_trouble(source: &Source) -> Option<String> {
     }
 }
 
-fn troubled_sources(stream: &Stream) -> impl Iterator<Item = (&Source, String)> {
+fn troubled_sources(stream: &StreamInfo) -> impl Iterator<Item = (&Source, String)> {
     stream.mirror.iter().chain(&stream.sources).filter_map(|source| Some((source, source_trouble(source)?)))
 }
 
 /// Reports only what is still so at a second look: elections and catching up are normal.
-pub(super) async fn lagging(broker: &Broker, before: &Stream) -> Result<Vec<Finding>> {
+pub(super) async fn lagging(domain: &Domain, before: &StreamInfo) -> Result<Vec<Finding>> {
     if !is_degraded(&before.cluster) && troubled_sources(before).next().is_none() {
         return Ok(Vec::new());
     }
     sleep(GLANCE).await;
-    let stream: Stream = broker.stream(before.name()).await?;
+    let stream: StreamInfo = domain.stream(before.name()).await?;
     let mut findings = Vec::new();
     if let Some(trouble) = cluster_trouble(&stream.cluster) {
         findings.push(stream.finding(
@@ -116,7 +116,7 @@ pub(super) async fn lagging(broker: &Broker, before: &Stream) -> Result<Vec<Find
     Ok(findings)
 }
 
-pub(super) fn consumer_replicas(activity: &Activity) -> Option<Finding> {
-    let trouble = cluster_trouble(&activity.last.cluster).filter(|_| is_degraded(&activity.first.cluster))?;
-    Some(activity.last.finding(Severity::Problem, Code::ReplicaLagging, trouble, REPLICA_FIX.to_owned()))
+pub(super) fn consumer_replicas(first: &ConsumerInfo, last: &ConsumerInfo) -> Option<Finding> {
+    let trouble = cluster_trouble(&last.cluster).filter(|_| is_degraded(&first.cluster))?;
+    Some(last.finding(Severity::Problem, Code::ReplicaLagging, trouble, REPLICA_FIX.to_owned()))
 }

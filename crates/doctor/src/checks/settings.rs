@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo, nanos};
 use serde_json::json;
 
+use crate::finding::Examined;
 use crate::finding::spell;
-use crate::info::{Consumer, Retention, Stream, nanos};
-use crate::{Broker, Code, Finding, Result, Severity};
+use crate::{Code, Domain, Finding, Result, Severity};
 
 const DEFAULT_ACK_WAIT: Duration = Duration::from_secs(30);
 
 /// The server does not keep the `ack_wait` that was asked for, so the default is the yardstick.
-pub(super) fn backoff(consumer: &Consumer) -> Option<Finding> {
+pub(super) fn backoff(consumer: &ConsumerInfo) -> Option<Finding> {
     let first = nanos(*consumer.config.backoff.first()?);
     (first < DEFAULT_ACK_WAIT).then(|| {
         consumer
@@ -32,7 +33,7 @@ pub(super) fn backoff(consumer: &Consumer) -> Option<Finding> {
     })
 }
 
-pub(super) fn ack_policy_none(consumer: &Consumer) -> Option<Finding> {
+pub(super) fn ack_policy_none(consumer: &ConsumerInfo) -> Option<Finding> {
     (consumer.config.ack_policy == "none").then(|| {
         consumer.finding(
             Severity::Warning,
@@ -49,18 +50,18 @@ pub(super) fn ack_policy_none(consumer: &Consumer) -> Option<Finding> {
 }
 
 pub(super) async fn skipped_messages(
-    broker: &Broker,
-    stream: &Stream,
-    consumer: &Consumer,
+    domain: &Domain,
+    stream: &StreamInfo,
+    consumer: &ConsumerInfo,
 ) -> Result<Option<Finding>> {
     let (config, filters) = (&consumer.config, consumer.filters());
     if config.deliver_policy == "all" || stream.is_bucket() {
         return Ok(None);
     }
-    let Some(oldest) = broker.next_on(stream.name(), &filters, 1).await? else { return Ok(None) };
+    let Some(oldest) = domain.next_on(stream.name(), &filters, 1).await? else { return Ok(None) };
     let superseded = async |filters: &[&str]| {
-        let next = broker.next_on(stream.name(), filters, oldest.sequence + 1).await?;
-        Ok(next.is_some_and(|next| next.time < consumer.created))
+        let next = domain.next_on(stream.name(), filters, oldest.sequence + 1).await?;
+        Ok::<_, crate::Error>(next.is_some_and(|next| next.time < consumer.created))
     };
     // Whoever names a start, or wants the state of each subject, most likely means it.
     let (skipped, severity) = match config.deliver_policy.as_str() {
@@ -77,7 +78,7 @@ pub(super) async fn skipped_messages(
     let fix = match stream.config.retention {
         Retention::Limits => format!(
             "If they matter, run `jetjobs rewind {} --from {}`, which also repeats everything since.",
-            consumer.arguments(),
+            crate::subject::arguments(consumer),
             oldest.sequence
         ),
         _ => "If they matter, create a new consumer with deliver_policy all, and only then delete this one."
@@ -86,7 +87,7 @@ pub(super) async fn skipped_messages(
     Ok(skipped.then(|| consumer.finding(severity, Code::SkippedMessages, message, fix)))
 }
 
-pub(super) fn order(consumer: &Consumer) -> Option<Finding> {
+pub(super) fn order(consumer: &ConsumerInfo) -> Option<Finding> {
     let cap = consumer.config.max_ack_pending;
     (cap != 1 && consumer.config.ack_policy != "none").then(|| {
         consumer

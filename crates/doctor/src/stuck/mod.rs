@@ -5,14 +5,14 @@ mod ledger;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use self::ledger::Ledger;
 use crate::acks::{Ack, Acks};
-use crate::dead_letters::is_dealt_with;
-use crate::info::{Consumer, Retention, Stream};
-use crate::{Broker, Error, Result, Summary, advisory};
+use crate::letter_store::is_dealt_with;
+use crate::{Domain, Error, Result, Summary, advisory};
 
 /// The most messages that one search reads.
 const MAX_MESSAGES: usize = 100_000;
@@ -46,10 +46,10 @@ pub struct Stuck {
 
 /// Searches for up to `patience`, if it takes watching to tell stuck messages from those in flight.
 pub(crate) async fn find(
-    broker: &Broker,
-    stream: &Stream,
-    consumer: &Consumer,
-    siblings: &[Consumer],
+    domain: &Domain,
+    stream: &StreamInfo,
+    consumer: &ConsumerInfo,
+    siblings: &[ConsumerInfo],
     patience: Duration,
 ) -> Result<Stuck> {
     let shared = || {
@@ -60,29 +60,29 @@ pub(crate) async fn find(
     };
     match stream.config.retention {
         _ if consumer.config.ack_policy == "none" => Ok(Stuck::default()),
-        Retention::WorkQueue => by_elimination(broker, stream, consumer, patience).await,
+        Retention::WorkQueue => by_elimination(domain, stream, consumer, patience).await,
         Retention::Interest if consumer.config.ack_policy == "explicit" && !shared() => {
-            by_elimination(broker, stream, consumer, patience).await
+            by_elimination(domain, stream, consumer, patience).await
         }
-        _ => by_advisories(broker, consumer).await,
+        _ => by_advisories(domain, consumer).await,
     }
 }
 
 /// Where an ack removes a message, whatever was delivered, is still stored and is not in flight is stuck.
 async fn by_elimination(
-    broker: &Broker,
-    stream: &Stream,
-    consumer: &Consumer,
+    domain: &Domain,
+    stream: &StreamInfo,
+    consumer: &ConsumerInfo,
     patience: Duration,
 ) -> Result<Stuck> {
-    let first = broker.refresh(consumer).await?;
+    let first = domain.refresh(consumer).await?;
     let horizon = first.delivered.stream_seq;
-    let oldest = broker.next_on(stream.name(), &first.filters(), 1).await?;
+    let oldest = domain.next_on(stream.name(), &first.filters(), 1).await?;
     if oldest.is_none_or(|oldest| oldest.sequence > horizon) {
         return Ok(Stuck::default());
     }
-    let mut acks = Acks::listen(broker, consumer).await?;
-    let suspects = delivered_and_stored(broker, &first).await?;
+    let mut acks = Acks::listen(domain, consumer).await?;
+    let suspects = delivered_and_stored(domain, &first).await?;
     // Without a limit nothing gets stuck, unless there was one once: then something is left over.
     let left_over = suspects.len() as u64 > first.num_ack_pending
         || suspects.keys().next().is_some_and(|oldest| *oldest <= first.ack_floor.stream_seq);
@@ -100,7 +100,7 @@ async fn by_elimination(
     };
     let started = Instant::now();
     let last = loop {
-        let now = broker.refresh(consumer).await?;
+        let now = domain.refresh(consumer).await?;
         ensure_unchanged(&first, &now)?;
         listen(&mut ledger);
         ledger.sample(now.delivered.stream_seq, now.num_ack_pending);
@@ -112,7 +112,7 @@ async fn by_elimination(
         sleep((started.elapsed() / 100).clamp(SAMPLE_AT_FIRST, SAMPLE_AT_LEAST)).await;
     };
     sleep(if stream.config.num_replicas > 1 { REPLICATED_REMOVAL_LAG } else { REMOVAL_LAG }).await;
-    let mut silent = delivered_and_stored(broker, &last).await?;
+    let mut silent = delivered_and_stored(domain, &last).await?;
     let truncated = silent.len() >= MAX_MESSAGES;
     listen(&mut ledger);
     silent.retain(|sequence, _| ledger.is_silent(*sequence));
@@ -126,24 +126,24 @@ async fn by_elimination(
     Ok(Stuck { count, messages, undecided, truncated, ..Stuck::default() })
 }
 
-async fn delivered_and_stored(broker: &Broker, consumer: &Consumer) -> Result<BTreeMap<u64, Summary>> {
+async fn delivered_and_stored(domain: &Domain, consumer: &ConsumerInfo) -> Result<BTreeMap<u64, Summary>> {
     let mut found = BTreeMap::new();
     for filter in consumer.filters() {
         let mut from = 1;
         while found.len() < MAX_MESSAGES
-            && let Some(message) = broker.next_on(&consumer.stream_name, &[filter], from).await?
+            && let Some(message) = domain.next_on(&consumer.stream_name, &[filter], from).await?
             && message.sequence <= consumer.delivered.stream_seq
         {
             from = message.sequence + 1;
-            found.insert(message.sequence, message.summary());
+            found.insert(message.sequence, Summary::of(&message));
         }
     }
     Ok(found)
 }
 
-pub(crate) async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Result<Stuck> {
+pub(crate) async fn by_advisories(domain: &Domain, consumer: &ConsumerInfo) -> Result<Stuck> {
     let mut stuck = Stuck { needs_advisories: true, ..Stuck::default() };
-    let captured = advisory::captured(broker, consumer, MAX_MESSAGES).await?;
+    let captured = advisory::captured(domain, consumer, MAX_MESSAGES).await?;
     // The counter holds the exhausted and the retrying, and the retrying are in flight.
     let counted = if consumer.gives_up() {
         consumer.num_redelivered.saturating_sub(consumer.num_ack_pending)
@@ -157,10 +157,10 @@ pub(crate) async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Resul
     stuck.advisories = captured.into_iter().map(|advisory| (advisory.stream_seq, advisory)).collect();
     for advisory in stuck.advisories.values().filter(|it| it.stream_seq <= consumer.delivered.stream_seq) {
         if let Some((origin, message)) =
-            advisory.resolve(broker, &consumer.stream_name, &consumer.name).await?
-            && !is_dealt_with(broker, &origin).await?
+            advisory.resolve(domain, &consumer.stream_name, &consumer.name).await?
+            && !is_dealt_with(domain, &origin).await?
         {
-            stuck.messages.push(message.summary());
+            stuck.messages.push(Summary::of(&message));
         }
     }
     let before_capture = counted.saturating_sub(stuck.advisories.len() as u64);
@@ -169,7 +169,7 @@ pub(crate) async fn by_advisories(broker: &Broker, consumer: &Consumer) -> Resul
 }
 
 /// A consumer that was recreated or reset delivers everything again, so nothing known about it holds.
-pub(crate) fn ensure_unchanged(before: &Consumer, now: &Consumer) -> Result<()> {
+pub(crate) fn ensure_unchanged(before: &ConsumerInfo, now: &ConsumerInfo) -> Result<()> {
     if now.created != before.created || now.delivered.consumer_seq < before.delivered.consumer_seq {
         return Err(Error::Refused(format!(
             "consumer {} was recreated or reset meanwhile: run this again",

@@ -1,5 +1,5 @@
-use jetjobs_broker::{Binary, Cluster};
 use jetjobs_doctor::{Code, Outcome, Remedy};
+use jetjobs_local_nats::{Binary, Cluster};
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, SECOND, eventually};
@@ -53,7 +53,7 @@ pub async fn a_replicated_stream_is_diagnosed_and_rescued(binary: Binary) {
     // Asking may fail while the cluster elects a new leader for its metadata.
     let lagging = async || {
         let scope = jetjobs_doctor::Scope::Streams(vec!["ONE".to_owned()]);
-        let findings = jetjobs_doctor::diagnose(&lab.client, scope, Default::default()).await.ok()?.findings;
+        let findings = jetjobs_doctor::diagnose(&lab.domain, scope, Default::default()).await.ok()?.findings;
         let found = |code| findings.iter().any(|finding| finding.code == code);
         (!found(Code::Unreadable)).then(|| found(Code::ReplicaLagging))
     };

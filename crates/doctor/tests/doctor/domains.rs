@@ -1,7 +1,7 @@
 //! A hub and a leaf node, each with a JetStream of its own, and the same names in both.
 
-use jetjobs_broker::{Binary, Port, Server};
-use jetjobs_doctor::{Broker, DEAD_LETTERS, DeadLetters, Guard, Outcome, Remedy, Rescue, Rewind, Start};
+use jetjobs_doctor::{DEAD_LETTERS, DeadLetters, Domain, Guard, Outcome, Remedy, Rescue, Rewind, Start};
+use jetjobs_local_nats::{Binary, Port, Server};
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, PATIENCE, bodies, eventually};
@@ -58,10 +58,10 @@ pub async fn a_rescue_leaves_the_other_domain_alone(binary: Binary) {
         exhaust(&leaf).await;
         let before = state(&hub, &leaf, "hub").await;
 
-        let near = Rescue::find(&leaf.client, "S", "c", PATIENCE).await.unwrap();
+        let near = Rescue::find(&leaf.domain, "S", "c", PATIENCE).await.unwrap();
         assert_eq!(near.apply(Remedy::Replay, 1).await.unwrap(), Outcome::Copied);
         assert_eq!(state(&hub, &leaf, "hub").await, before);
-        let far = Broker::in_domain(&hub.client, "leaf").unwrap();
+        let far = Domain::named(&(&hub.domain).into(), "leaf").unwrap();
         let far = Rescue::find(far, "S", "c", PATIENCE).await.unwrap();
         assert_eq!(far.apply(Remedy::DeadLetter, 2).await.unwrap(), Outcome::Copied);
         assert_eq!(state(&hub, &leaf, "hub").await, before);
@@ -75,7 +75,7 @@ pub async fn each_domain_keeps_its_own_dead_letters(binary: Binary) {
     twin(&leaf, "leaf", "workqueue").await;
     let mut guards = Vec::new();
     for lab in [&hub, &leaf] {
-        guards.push(Guard::start(&lab.client, "S", "c", true).await.unwrap());
+        guards.push(Guard::start(&lab.domain, "S", "c", true).await.unwrap());
     }
     // Each guard is sent the other's advisories too: the leaf's are the first that the hub's guard reads.
     exhaust(&leaf).await;
@@ -90,7 +90,7 @@ pub async fn each_domain_keeps_its_own_dead_letters(binary: Binary) {
     assert_eq!((hub.stored(DEAD_LETTERS).await, leaf.stored(DEAD_LETTERS).await), (2, 2));
 
     for lab in [&hub, &leaf] {
-        assert_eq!(DeadLetters::new(&lab.client).replay(1).await.unwrap(), Outcome::Copied);
+        assert_eq!(DeadLetters::new(&lab.domain).replay(1).await.unwrap(), Outcome::Copied);
     }
     for lab in [&hub, &leaf] {
         assert_eq!((lab.stored("S").await, lab.stored(DEAD_LETTERS).await), (1, 1));
@@ -102,16 +102,16 @@ pub async fn another_domains_advisories_name_nothing_here(binary: Binary) {
     let (_servers, hub, leaf) = link(binary, "domain: hub").await;
     twin(&hub, "hub", "limits").await;
     twin(&leaf, "leaf", "limits").await;
-    Guard::start(&hub.client, "S", "c", false).await.unwrap();
+    Guard::start(&hub.domain, "S", "c", false).await.unwrap();
     assert_eq!(hub.drain("S", "+ACK").await.len(), 2);
     exhaust(&leaf).await;
     eventually("the advisories", async || (hub.stored("jetjobs-advisories").await == 2).then_some(())).await;
-    assert_eq!(Rescue::find(&hub.client, "S", "c", PATIENCE).await.unwrap().stuck().count, 0);
+    assert_eq!(Rescue::find(&hub.domain, "S", "c", PATIENCE).await.unwrap().stuck().count, 0);
 
     // A deliver policy of `new` has a rewind recreate the consumer, which it notes in the journal.
     for lab in [&hub, &leaf] {
         lab.consumer("S", "late", json!({"deliver_policy": "new"})).await;
-        Rewind::plan(&lab.client, "S", "late", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
+        Rewind::plan(&lab.domain, "S", "late", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
     }
     let last = async |lab: &Lab| lab.api("STREAM.INFO.jetjobs-journal", Value::Null).await["state"].take();
     assert_eq!((&last(&hub).await["last_seq"], &last(&leaf).await["last_seq"]), (&json!(2), &json!(2)));
@@ -124,13 +124,13 @@ pub async fn a_replay_that_another_domain_would_store_is_refused(binary: Binary)
     hub.stream("ALL", json!({"subjects": ["leaf.>"]})).await;
     hub.client.request("$JS.leaf.API.INFO", "".into()).await.unwrap();
 
-    for broker in [Broker::from(&leaf.client), Broker::in_domain(&hub.client, "leaf").unwrap()] {
+    for broker in [leaf.domain.clone(), Domain::named(&(&hub.domain).into(), "leaf").unwrap()] {
         let rescue = Rescue::find(broker, "S", "c", PATIENCE).await.unwrap();
         let refusal = rescue.apply(Remedy::Replay, 1).await.unwrap_err().to_string();
         assert!(refusal.contains("another JetStream domain"), "{refusal}");
     }
     assert_eq!(rescue_all(&leaf, "S", Remedy::DeadLetter).await, [Outcome::Copied; 2]);
-    assert!(DeadLetters::new(&leaf.client).replay(1).await.is_err());
+    assert!(DeadLetters::new(&leaf.domain).replay(1).await.is_err());
     assert_eq!((hub.stored("ALL").await, leaf.stored(DEAD_LETTERS).await), (0, 2));
 }
 
@@ -151,7 +151,7 @@ pub async fn dead_letters_stored_without_their_domain_are_kept(binary: Binary) {
 
     assert_eq!(rescue_all(&leaf, "S", Remedy::DeadLetter).await, [Outcome::AlreadyCopied, Outcome::Copied]);
     assert_eq!(leaf.api(&format!("STREAM.INFO.{DEAD_LETTERS}"), Value::Null).await["config"]["max_msgs"], 7);
-    let letters = DeadLetters::new(&leaf.client);
+    let letters = DeadLetters::new(&leaf.domain);
     while let Some(letter) = letters.next(&Default::default(), 0).await.unwrap() {
         letters.replay(letter.message.sequence).await.unwrap();
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jetjobs_broker::{Binary, Server};
 use jetjobs_doctor::{Code, Guard, Options, Rewind, Scope, Severity, Start, diagnose};
+use jetjobs_local_nats::{Binary, Server};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -20,7 +20,7 @@ pub async fn settings_are_found_and_fixed(binary: Binary) {
 
     lab.queue("UNCAUGHT", json!({"max_deliver": 5})).await;
     lab.finds("UNCAUGHT", Code::NoDeadLetters).await;
-    Guard::start(&lab.client, "UNCAUGHT", "c", false).await.unwrap();
+    Guard::start(&lab.domain, "UNCAUGHT", "c", false).await.unwrap();
     lab.is_clear("UNCAUGHT", Code::NoDeadLetters).await;
 
     lab.queue("BACKOFF", json!({"max_deliver": 5, "ack_wait": 60 * SECOND, "backoff": [SECOND, 5 * SECOND]}))
@@ -39,7 +39,7 @@ pub async fn settings_are_found_and_fixed(binary: Binary) {
     lab.fill("LATE", "early", 3).await;
     lab.consumer("LATE", "c", json!({"deliver_policy": "new"})).await;
     assert!(lab.finds("LATE", Code::SkippedMessages).await.fix.contains("jetjobs rewind LATE c --from 1"));
-    Rewind::plan(&lab.client, "LATE", "c", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
+    Rewind::plan(&lab.domain, "LATE", "c", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
     assert_eq!(lab.drain("LATE", "+ACK").await.len(), 3);
     lab.is_clear("LATE", Code::SkippedMessages).await;
 
@@ -56,7 +56,7 @@ pub async fn settings_are_found_and_fixed(binary: Binary) {
     lab.apply(&lab.finds_with("ORDER", Code::OrderNotKept, &ordered).await).await;
     assert!(lab.diagnose("ORDER", &ordered).await.is_empty());
 
-    let missing = diagnose(&lab.client, Scope::Streams(vec!["NOPE".to_owned()]), Options::default()).await;
+    let missing = diagnose(&lab.domain, Scope::Streams(vec!["NOPE".to_owned()]), Options::default()).await;
     assert_eq!(missing.unwrap_err().to_string(), "stream NOPE does not exist");
 }
 

@@ -1,5 +1,5 @@
-use jetjobs_broker::Binary;
 use jetjobs_doctor::{DEAD_LETTERS, DeadLetterFilter, DeadLetters, Guard, Outcome, Remedy};
+use jetjobs_local_nats::Binary;
 use serde_json::json;
 
 use crate::lab::{Lab, bodies};
@@ -9,16 +9,16 @@ pub async fn dead_letters_are_copied_and_replayed_once(binary: Binary) {
     let (_server, lab) = Lab::start(binary).await;
     lab.queue("S", json!({"max_deliver": 2})).await;
     // What is given up on while no guard runs is caught by the next one.
-    drop(Guard::start(&lab.client, "S", "c", false).await.unwrap());
+    drop(Guard::start(&lab.domain, "S", "c", false).await.unwrap());
     lab.fill("S", "failed", 2).await;
     lab.drain("S", "-NAK").await;
-    let mut guard = Guard::start(&lab.client, "S", "c", false).await.unwrap();
+    let mut guard = Guard::start(&lab.domain, "S", "c", false).await.unwrap();
     for _ in 0..2 {
         assert_eq!(guard.next().await.unwrap().outcome, Outcome::Copied);
     }
     assert_eq!(lab.stored("S").await, 2, "originals stay");
 
-    let letters = DeadLetters::new(&lab.client);
+    let letters = DeadLetters::new(&lab.domain);
     let letter = letters.next(&DeadLetterFilter::default(), 0).await.unwrap().unwrap();
     let origin = &letter.origin;
     assert_eq!((&*origin.stream, &*origin.consumer, &*origin.subject), ("S", "c", "S.work"));
@@ -48,7 +48,7 @@ pub async fn an_existing_advisory_stream_is_read(binary: Binary) {
     lab.drain("S", "-NAK").await;
     lab.api("STREAM.MSG.DELETE.S", json!({"seq": 1})).await;
 
-    let mut guard = Guard::start(&lab.client, "S", "c", true).await.unwrap();
+    let mut guard = Guard::start(&lab.domain, "S", "c", true).await.unwrap();
     assert_eq!(guard.source(), "EVENTS");
     assert_eq!(guard.next().await.unwrap().outcome, Outcome::Gone);
     assert_eq!(guard.next().await.unwrap().outcome, Outcome::Copied);

@@ -1,7 +1,7 @@
 //! A replay goes ahead only where it harms nobody.
 
-use jetjobs_broker::Binary;
 use jetjobs_doctor::{DEAD_LETTERS, DeadLetterFilter, DeadLetters, Error, Guard};
+use jetjobs_local_nats::Binary;
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, bodies};
@@ -10,7 +10,7 @@ use crate::lab::{Lab, bodies};
 async fn with_dead_letters(lab: &Lab, stream: &str, config: Value, count: u64) {
     lab.stream(stream, config).await;
     lab.consumer(stream, "c", json!({"max_deliver": 1})).await;
-    let mut guard = Guard::start(&lab.client, stream, "c", true).await.unwrap();
+    let mut guard = Guard::start(&lab.domain, stream, "c", true).await.unwrap();
     lab.fill(stream, "failed", count).await;
     lab.drain(stream, "-NAK").await;
     for _ in 0..count {
@@ -23,7 +23,7 @@ async fn replay(lab: &Lab, stream: &str, accept_repeats: bool) -> Vec<Option<Str
     let filter = DeadLetterFilter { stream: Some(stream.to_owned()), consumer: None };
     let mut verdicts = [Vec::new(), Vec::new()];
     for (dry_run, verdicts) in [true, false].into_iter().zip(&mut verdicts) {
-        let letters = DeadLetters::new(&lab.client).accept_repeats(accept_repeats).dry_run(dry_run);
+        let letters = DeadLetters::new(&lab.domain).accept_repeats(accept_repeats).dry_run(dry_run);
         let mut id = 0;
         while let Some(letter) = letters.next(&filter, id).await.unwrap() {
             id = letter.message.sequence;

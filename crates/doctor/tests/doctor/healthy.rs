@@ -1,5 +1,5 @@
-use jetjobs_broker::Binary;
 use jetjobs_doctor::{Guard, Options, Scope, diagnose};
+use jetjobs_local_nats::Binary;
 use serde_json::json;
 
 use crate::lab::{Lab, SECOND};
@@ -9,7 +9,7 @@ pub async fn busy_and_idle_streams_get_no_finding(binary: Binary) {
     let (_server, lab) = Lab::start(binary).await;
     lab.queue("IDLE", json!({})).await;
     lab.queue("BUSY", json!({"max_deliver": 5})).await;
-    Guard::start(&lab.client, "BUSY", "c", false).await.unwrap();
+    Guard::start(&lab.domain, "BUSY", "c", false).await.unwrap();
     let service = Service::start(&lab, "BUSY").await;
 
     // Workers that pull only for free slots: a backlog, work in flight, and no waiting pull.
@@ -27,7 +27,7 @@ pub async fn busy_and_idle_streams_get_no_finding(binary: Binary) {
         declare_what_is_meant(&lab).await;
     }
 
-    let report = diagnose(&lab.client, Scope::All, Options::default()).await.unwrap();
+    let report = diagnose(&lab.domain, Scope::All, Options::default()).await.unwrap();
     assert!(report.findings.is_empty() && report.streams >= 8 && report.consumers >= 5, "{report:#?}");
     service.finish().await;
 }

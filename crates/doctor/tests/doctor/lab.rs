@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use async_nats::{Client, HeaderMap, Message, Request};
-use jetjobs_broker::{Binary, Server};
-use jetjobs_doctor::{Code, Finding, Options, Scope, diagnose};
+use jetjobs_doctor::{Code, Domain, Finding, Options, Scope, diagnose};
+use jetjobs_jetstream::{JetStream, Login};
+use jetjobs_local_nats::{Binary, Server};
 use serde_json::{Value, json};
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -13,6 +14,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Lab {
     pub client: Client,
+    pub domain: Domain,
 }
 
 fn merged(mut base: Value, fields: &Value) -> Value {
@@ -40,7 +42,9 @@ impl Lab {
     }
 
     pub async fn connect(url: &str) -> Self {
-        Self { client: async_nats::connect(url).await.unwrap() }
+        let login = Login { url: url.to_owned(), ..Login::default() };
+        let domain = JetStream::connect(&login, "test").await.unwrap().into();
+        Self { client: async_nats::connect(url).await.unwrap(), domain }
     }
 
     pub fn is_at_least(&self, minor: i64) -> bool {
@@ -137,9 +141,9 @@ impl Lab {
 
     /// Spawned, as a server would: that also proves that a diagnosis can move between threads.
     pub async fn diagnose(&self, stream: &str, options: &Options) -> Vec<Finding> {
-        let (client, scope, options) =
-            (self.client.clone(), Scope::Streams(vec![stream.to_owned()]), options.clone());
-        let findings = tokio::spawn(async move { diagnose(&client, scope, options).await })
+        let (domain, scope, options) =
+            (self.domain.clone(), Scope::Streams(vec![stream.to_owned()]), options.clone());
+        let findings = tokio::spawn(async move { diagnose(domain, scope, options).await })
             .await
             .unwrap()
             .unwrap()

@@ -17,7 +17,7 @@ macro_rules! on_every_version {
         mod current_server {
             $(#[tokio::test]
             async fn $scenario() {
-                crate::$module::$scenario(jetjobs_broker::Binary::find().await.unwrap()).await;
+                crate::$module::$scenario(jetjobs_local_nats::Binary::find().await.unwrap()).await;
             })*
         }
 
@@ -31,7 +31,7 @@ macro_rules! on_every_version {
             $(#[tokio::test]
             #[ignore = "needs Debian's package of an old nats-server"]
             async fn $scenario() {
-                crate::$module::$scenario(jetjobs_broker::Binary::debian($suite).await.unwrap()).await;
+                crate::$module::$scenario(jetjobs_local_nats::Binary::debian($suite).await.unwrap()).await;
             })*
         }
     };

@@ -1,15 +1,15 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use jetjobs_broker::{Binary, Server};
 use jetjobs_doctor::{Code, DEAD_LETTERS, DeadLetters, Error, Guard, Outcome, Remedy, Rescue};
+use jetjobs_local_nats::{Binary, Server};
 use serde_json::json;
 
 use crate::lab::{Lab, PATIENCE, SECOND, bodies, eventually};
 use crate::service::{Service, once_each};
 
 pub async fn rescue_all(lab: &Lab, stream: &str, remedy: Remedy) -> Vec<Outcome> {
-    let rescue = Rescue::find(&lab.client, stream, "c", PATIENCE).await.unwrap();
+    let rescue = Rescue::find(&lab.domain, stream, "c", PATIENCE).await.unwrap();
     let mut outcomes = Vec::new();
     for message in &rescue.stuck().messages {
         outcomes.push(rescue.apply(remedy, message.sequence).await.unwrap());
@@ -63,7 +63,7 @@ pub async fn a_message_waiting_on_a_nak_is_never_touched(binary: Binary) {
     lab.answer(&waiting, "-NAK 1h").await;
     let service = Service::start(&lab, "S").await;
 
-    let rescue = Rescue::find(&lab.client, "S", "c", Duration::from_secs(1)).await.unwrap();
+    let rescue = Rescue::find(&lab.domain, "S", "c", Duration::from_secs(1)).await.unwrap();
     let stuck = rescue.stuck();
     assert_eq!((stuck.count, stuck.messages.len()), (5, 0), "{stuck:#?}");
     assert_eq!(stuck.undecided[0].preview, "slow-0");
@@ -85,7 +85,7 @@ pub async fn an_interrupted_rescue_neither_loses_nor_doubles(binary: Binary) {
     {
         // The rescue is dropped the moment that its copy is sent, before it can read the confirmation.
         let mut copies = lab.client.subscribe(copies).await.unwrap();
-        let rescue = Rescue::find(&lab.client, "S", "c", PATIENCE).await.unwrap();
+        let rescue = Rescue::find(&lab.domain, "S", "c", PATIENCE).await.unwrap();
         tokio::select! {
             biased;
             _ = copies.next() => {}
@@ -149,11 +149,11 @@ pub async fn a_replay_never_evicts_other_work(binary: Binary) {
     lab.fill("S", "failed", 3).await;
     lab.drain("S", "-NAK").await;
 
-    let rescue = Rescue::find(&lab.client, "S", "c", PATIENCE).await.unwrap();
+    let rescue = Rescue::find(&lab.domain, "S", "c", PATIENCE).await.unwrap();
     assert!(rescue.apply(Remedy::Replay, 3).await.unwrap_err().to_string().contains("is full"));
     assert_eq!(rescue_all(&lab, "S", Remedy::DeadLetter).await, [Outcome::Copied; 3]);
     for id in 1..=3 {
-        assert_eq!(DeadLetters::new(&lab.client).replay(id).await.unwrap(), Outcome::Copied);
+        assert_eq!(DeadLetters::new(&lab.domain).replay(id).await.unwrap(), Outcome::Copied);
     }
     assert_eq!(bodies(&lab.drain("S", "+ACK").await), ["failed-0", "failed-1", "failed-2"]);
 }
@@ -166,12 +166,12 @@ pub async fn a_shared_stream_is_rescued_from_its_advisories(binary: Binary) {
         lab.consumer(stream, "audit", json!({})).await;
         lab.fill(stream, "fine", 2).await;
         lab.drain(stream, "+ACK").await;
-        Guard::start(&lab.client, stream, "c", false).await.unwrap();
+        Guard::start(&lab.domain, stream, "c", false).await.unwrap();
         lab.fill(stream, "failed", 2).await;
         lab.drain(stream, "-NAK").await;
 
         let rescue = eventually("both advisories", async || {
-            Some(Rescue::find(&lab.client, stream, "c", PATIENCE).await.unwrap())
+            Some(Rescue::find(&lab.domain, stream, "c", PATIENCE).await.unwrap())
                 .filter(|it| it.stuck().messages.len() == 2)
         })
         .await;
@@ -182,7 +182,7 @@ pub async fn a_shared_stream_is_rescued_from_its_advisories(binary: Binary) {
             assert_eq!(rescue.apply(Remedy::Replay, sequence).await.unwrap(), Outcome::Copied);
         }
         assert_eq!(bodies(&lab.drain(stream, "+ACK").await), ["failed-0", "failed-1"]);
-        assert_eq!(Rescue::find(&lab.client, stream, "c", PATIENCE).await.unwrap().stuck().count, 0);
+        assert_eq!(Rescue::find(&lab.domain, stream, "c", PATIENCE).await.unwrap().stuck().count, 0);
         assert_eq!(lab.stored(stream).await, 6, "the other consumer still needs all of them");
     }
 }

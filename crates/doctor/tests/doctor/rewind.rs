@@ -1,5 +1,5 @@
-use jetjobs_broker::Binary;
 use jetjobs_doctor::{Method, Rewind, Start};
+use jetjobs_local_nats::Binary;
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, SECOND, bodies};
@@ -31,7 +31,7 @@ pub async fn history_is_read_again_with_the_same_settings(binary: Binary) {
         (Start::Time(fifth.unwrap()), false, &["event-4", "event-5"]),
         (Start::Sequence(1), true, &["event-2", "event-3", "event-4", "event-5"]),
     ] {
-        let rewind = Rewind::plan(&lab.client, "S", "c", start).await.unwrap();
+        let rewind = Rewind::plan(&lab.domain, "S", "c", start).await.unwrap();
         assert_eq!((rewind.messages, rewind.aged_out), (expected.len() as u64, aged_out), "{start:?}");
         assert_eq!(rewind.method, if lab.is_at_least(14) { Method::Reset } else { Method::Recreate });
         rewind.apply().await.unwrap();
@@ -45,10 +45,10 @@ pub async fn history_is_read_again_with_the_same_settings(binary: Binary) {
     lab.fill("S", "event", 1).await;
     lab.consumer("S", "c", json!({"deliver_policy": "new", "description": "mine"})).await;
     let (described, before) = (lab.info("S").await, settings(&lab).await);
-    Rewind::plan(&lab.client, "S", "c", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
+    Rewind::plan(&lab.domain, "S", "c", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
     lab.client.request("jetjobs-journal.rewind.S.c", described.to_string().into()).await.unwrap();
     lab.api("CONSUMER.DELETE.S.c", Value::Null).await;
-    Rewind::plan(&lab.client, "S", "c", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
+    Rewind::plan(&lab.domain, "S", "c", Start::Sequence(1)).await.unwrap().apply().await.unwrap();
     assert_eq!(settings(&lab).await, before);
 }
 
@@ -63,7 +63,7 @@ pub async fn a_rewind_that_would_lose_work_is_refused(binary: Binary) {
         lab.stream(stream, json!({"retention": retention})).await;
         lab.consumer(stream, "c", json!({})).await;
         lab.fill(stream, "job", 3).await;
-        let refusal = Rewind::plan(&lab.client, stream, "c", Start::Sequence(from)).await.unwrap_err();
+        let refusal = Rewind::plan(&lab.domain, stream, "c", Start::Sequence(from)).await.unwrap_err();
         assert!(refusal.to_string().contains(reason), "{refusal}");
         assert_eq!(lab.info(stream).await["num_pending"], 3);
     }

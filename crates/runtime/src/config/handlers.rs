@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
-use jetjobs_core::{Result, settings::Period};
+use jetjobs_core::{Result, model::settings::Period};
 use reqwest::{
     Url,
     header::{HeaderName, HeaderValue},

@@ -2,7 +2,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use jetjobs_core::{
     Result,
-    settings::{ByteSize, Period},
+    model::settings::{ByteSize, Period},
 };
 use serde::Deserialize;
 

@@ -20,13 +20,14 @@ pub use auth::Auth;
 pub use error::ConfigError;
 pub use handlers::{Endpoint, Handler, Program, Resident};
 pub use http::Http;
-pub use jetjobs_core::settings::Period;
+pub use jetjobs_core::model::settings::Period;
 use jetjobs_core::{
     Error,
-    broker::Nats,
-    names,
-    pipeline::Plan,
-    settings::{Limits, QueueSettings},
+    model::{
+        Nats, names,
+        settings::{Limits, QueueSettings},
+    },
+    topology::Plan,
 };
 pub use log::{Log, LogFormat};
 pub use ops::Ops;

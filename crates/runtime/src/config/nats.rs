@@ -1,11 +1,12 @@
-use async_nats::ServerAddr;
-use jetjobs_core::{Result, broker::Nats, names};
+use jetjobs_core::{
+    Result,
+    model::{Nats, names},
+};
 
 use super::{between, require};
 
 pub(super) fn check(nats: &Nats) -> Result<()> {
-    let parses = nats.url.split(',').all(|url| url.trim().parse::<ServerAddr>().is_ok());
-    require("url", parses, "expected nats://HOST:PORT, or several with commas")?;
+    require("url", nats.has_valid_url(), "expected nats://HOST:PORT, or several with commas")?;
     nats.namespace.as_deref().map(|namespace| names::check_name("namespace", namespace)).transpose()?;
     between("replicas", nats.replicas, 1..=5)?;
     require(

@@ -1,4 +1,4 @@
-use jetjobs_core::{Result, settings::Period};
+use jetjobs_core::{Result, model::settings::Period};
 use serde::Deserialize;
 
 use super::between;

@@ -1,6 +1,9 @@
 use std::collections::BTreeSet;
 
-use jetjobs_core::{Result, names, settings::Period};
+use jetjobs_core::{
+    Result,
+    model::{names, settings::Period},
+};
 use serde::{Deserialize, Deserializer, de};
 
 use super::{between, require};

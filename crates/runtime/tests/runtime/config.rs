@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use jetjobs_core::settings::{Backoff, Period};
+use jetjobs_core::model::settings::{Backoff, Period};
 use jetjobs_runtime::{
     Config,
     config::{Handler, LogFormat, WeightedQueue},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jetjobs_core::settings::QueueRecord;
+use jetjobs_core::model::settings::QueueRecord;
 use jetjobs_runtime::Config;
 
 const PAGE: &str = include_str!("../../../../docs/configuration.md");

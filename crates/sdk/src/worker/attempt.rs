@@ -9,9 +9,7 @@ use std::{
 use futures_util::{FutureExt as _, future::BoxFuture};
 use jetjobs_core::{
     lifecycle::{self, Ending, Retry},
-    settings::Period,
-    time, trace,
-    wire::{self, MAX_ERROR_BYTES, State, clip},
+    model::{settings::Period, wire::State},
 };
 use opentelemetry::context::FutureExt as _;
 use tokio::{
@@ -20,7 +18,11 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Handler, engine::Engine, execute::Execution, slots::Slot};
+use super::{
+    settling::{Finish, InHand},
+    shared::{Handler, Shared},
+    slots::Slot,
+};
 use crate::{Body, JobError, context::Run};
 
 /// A job that ends sooner than this needs no "started" event.
@@ -33,41 +35,15 @@ const DROP_TIME: Duration = Duration::from_millis(250);
 
 type Task = JoinHandle<Result<Body, JobError>>;
 
-/// How a run ended.
-pub(super) struct Finish {
-    pub(super) ending: Ending,
-    pub(super) result: Option<wire::Body>,
-    pub(super) error: String,
-    pub(super) at: i64,
-}
-
-impl Finish {
-    pub(super) fn new(ending: Ending, error: String) -> Self {
-        Self { ending, result: None, error: clip(error, MAX_ERROR_BYTES), at: time::now() }
-    }
-
-    fn of(returned: Result<Result<Body, JobError>, JoinError>) -> Self {
-        match returned.map_err(JoinError::try_into_panic) {
-            Ok(Ok(result)) => Self { result: Some(result.0), ..Self::new(Ending::Succeeded, String::new()) },
-            Ok(Err(error)) => Self::new(error.ending, error.message),
-            Err(Ok(panic)) => {
-                Self::new(Ending::Failed(Retry::Backoff), format!("the handler panicked: {}", words(&*panic)))
-            }
-            // The caller's runtime is shutting down.
-            Err(Err(_)) => Self::new(Ending::HandedBack, String::new()),
-        }
-    }
-}
-
 /// Runs the job's handler until it returns or is stopped. A handler that will not stop keeps the slot.
 pub(super) async fn supervise(
-    execution: &Execution,
+    message: &InHand,
     run: &Arc<Run>,
     payload: Result<Body, JobError>,
     slot: Slot,
 ) -> (Finish, Option<Slot>) {
-    let engine = &execution.engine;
-    let (handler, payload) = match (engine.handlers.get(run.job.kind.as_str()), payload) {
+    let worker = &message.worker;
+    let (handler, payload) = match (worker.handlers.get(run.job.kind.as_str()), payload) {
         (Some(handler), Ok(payload)) => (handler, payload),
         (_, Err(error)) => return (Finish::new(error.ending, error.message), Some(slot)),
         // Retried, because a newer worker that knows the kind may be rolling out.
@@ -76,22 +52,34 @@ pub(super) async fn supervise(
             return (Finish::new(Ending::Failed(Retry::Backoff), error), Some(slot));
         }
     };
-    let mut task = engine.host.spawn(call(Arc::clone(handler), payload, Arc::clone(run)));
-    let limit = lifecycle::timeout(&run.job, &engine.pipeline.queue(&execution.queue).policy);
+    let mut task = worker.host.spawn(call(Arc::clone(handler), payload, Arc::clone(run)));
+    let limit = lifecycle::timeout(&run.job, &worker.queues.get(&message.queue).policy);
 
     let ending = tokio::select! {
         biased;
         ending = run.signals.stop.wait() => *ending,
-        returned = &mut task => return (Finish::of(returned), Some(slot)),
-        ending = keep_watch(execution, run, limit) => {
+        returned = &mut task => return (finish_of(returned), Some(slot)),
+        ending = keep_watch(message, run, limit) => {
             let _ = run.signals.stop.set(ending);
             ending
         }
     };
     let error =
         if ending == Ending::TimedOut { format!("timed out after {}", Period(limit)) } else { String::new() };
-    let slot = Box::pin(stop(engine, run, task, slot)).await;
+    let slot = Box::pin(stop(worker, run, task, slot)).await;
     (Finish::new(ending, error), slot)
+}
+
+fn finish_of(returned: Result<Result<Body, JobError>, JoinError>) -> Finish {
+    match returned.map_err(JoinError::try_into_panic) {
+        Ok(Ok(result)) => Finish { result: Some(result.0), ..Finish::new(Ending::Succeeded, String::new()) },
+        Ok(Err(error)) => Finish::new(error.ending, error.message),
+        Err(Ok(panic)) => {
+            Finish::new(Ending::Failed(Retry::Backoff), format!("the handler panicked: {}", words(&*panic)))
+        }
+        // The caller's runtime is shutting down.
+        Err(Err(_)) => Finish::new(Ending::HandedBack, String::new()),
+    }
 }
 
 async fn call(handler: Handler, payload: Body, run: Arc<Run>) -> Result<Body, JobError> {
@@ -101,14 +89,14 @@ async fn call(handler: Handler, payload: Body, run: Arc<Run>) -> Result<Body, Jo
     let _ = run.signals.called_at.set(Instant::now());
     // At the highest level, so that the ids are on every line of the handler's, whatever is logged.
     let ids = tracing::error_span!(
-        target: "jetjobs::job", "job", job_id = %run.job.uuid(), trace_id = trace::trace_id(&run.job.traceparent),
+        target: "jetjobs::job", "job", job_id = %run.job.uuid(), trace_id = run.job.trace_id(),
     );
     let span = run.span.clone();
     async { handler(payload, run).await }.instrument(ids).with_context(span).await
 }
 
 /// Reports that the job is running, and its progress, until its time is up.
-async fn keep_watch(execution: &Execution, run: &Run, limit: Duration) -> Ending {
+async fn keep_watch(message: &InHand, run: &Run, limit: Duration) -> Ending {
     let spawned_at = Instant::now();
     let mut next_report = spawned_at + FIRST_REPORT;
     let mut reports = Reports::default();
@@ -121,7 +109,7 @@ async fn keep_watch(execution: &Execution, run: &Run, limit: Duration) -> Ending
         if Instant::now() >= deadline(&run.signals.called_at) {
             return if run.signals.called_at.get().is_some() { Ending::TimedOut } else { Ending::HandedBack };
         }
-        reports.send_if_news(execution, run);
+        reports.send_if_news(message, run);
         next_report = Instant::now() + REPORT_EVERY;
     }
 }
@@ -135,25 +123,28 @@ struct Reports {
 }
 
 impl Reports {
-    fn send_if_news(&mut self, execution: &Execution, run: &Run) {
+    fn send_if_news(&mut self, message: &InHand, run: &Run) {
         if let Some(in_flight) = &mut self.in_flight {
             let Some(confirmed) = in_flight.now_or_never() else { return };
             (self.in_flight, self.confirmed) = (None, confirmed.or(self.confirmed));
+        }
+        if self.confirmed.is_some() {
+            message.release_reach();
         }
         let progress_at = run.signals.progress.lock().as_ref().map_or(0, |progress| progress.at);
         if self.confirmed == Some(progress_at) {
             return;
         }
-        let mut event = execution.event(run, State::Running);
+        let mut event = message.event(run, State::Running);
         if let (Some(job), Some(_)) = (&mut event.job, self.confirmed) {
             job.payload = None;
         }
-        let stored = execution.engine.pipeline.record(&event);
+        let stored = message.worker.mover.record(&event);
         self.in_flight = Some(Box::pin(async move { stored.await.ok().map(|()| progress_at) }));
     }
 }
 
-async fn stop(engine: &Arc<Engine>, run: &Run, mut task: Task, slot: Slot) -> Option<Slot> {
+async fn stop(worker: &Arc<Shared>, run: &Run, mut task: Task, slot: Slot) -> Option<Slot> {
     if run.signals.is_listening.load(Ordering::Relaxed) && timeout(TIDY_UP, &mut task).await.is_ok() {
         return Some(slot);
     }
@@ -165,11 +156,11 @@ async fn stop(engine: &Arc<Engine>, run: &Run, mut task: Task, slot: Slot) -> Op
     if has_begun > 0 {
         tracing::warn!(job_id = %run.job.uuid(), "a stopped handler blocks its thread, and keeps its slot until it returns");
     }
-    let engine = Arc::clone(engine);
-    engine.vitals.stuck.fetch_add(has_begun, Ordering::Relaxed);
+    let worker = Arc::clone(worker);
+    worker.stuck.fetch_add(has_begun, Ordering::Relaxed);
     tokio::spawn(async move {
         let _ = task.await;
-        engine.vitals.stuck.fetch_sub(has_begun, Ordering::Relaxed);
+        worker.stuck.fetch_sub(has_begun, Ordering::Relaxed);
         drop(slot);
     });
     None

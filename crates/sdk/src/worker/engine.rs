@@ -2,50 +2,48 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
 use jetjobs_core::{
-    Error, Pipeline,
+    Error,
+    flow::{Intake, Mover},
     lifecycle::Ending,
-    pipeline::{Cancellations, persist},
+    query::{Roster, SpentCheck},
+    queues::{Cancellations, Queues},
+    retry::persist,
+    topology::Connection,
+    trace::Tracer,
 };
+use jiff::Timestamp;
 use tokio::{
     runtime,
-    sync::{Mutex, Semaphore, oneshot},
+    sync::{Semaphore, oneshot},
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Handler, Setup, lane::Lane, leases::Leases, metrics::Metrics, monitor::Vitals, slots::Slots};
-use crate::Nats;
+use super::{
+    metrics::Metrics,
+    monitor::{Monitor, describe},
+    pulling::Feed,
+    rate::Rates,
+    reach::Reaches,
+    shared::{Handler, Shared},
+    slots::Slots,
+    suspects::Suspects,
+};
+use crate::{Nats, handles::Handles};
 
 /// After the grace time: a second for handlers to tidy up, and the rest for the hand-backs.
 const HAND_BACK_TIME: Duration = Duration::from_secs(4);
 /// Jobs that have run and wait for their confirmation, beyond one per slot.
 const SPARE_UNSETTLED: usize = 64;
 
-/// What the worker's tasks share.
-pub(super) struct Engine {
-    pub(super) name: String,
-    pub(super) pipeline: Pipeline,
-    pub(super) cancellations: Cancellations,
+/// What the builder has gathered.
+pub(super) struct Setup {
     pub(super) handlers: HashMap<Arc<str>, Handler>,
-    /// The caller's runtime, where handlers run.
-    pub(super) host: runtime::Handle,
-    pub(super) queues: Vec<Arc<str>>,
-    pub(super) slots: Arc<Slots>,
-    /// A job gives up its slot for one of these, so that confirmations do not hold up handlers.
-    pub(super) unsettled: Semaphore,
-    /// Suspects run one at a time.
-    pub(super) trial_turn: Mutex<()>,
-    pub(super) leases: Arc<Leases>,
-    pub(super) metrics: Metrics,
-    pub(super) vitals: Vitals,
-    /// The lanes, and every message in hand.
-    pub(super) tasks: TaskTracker,
-    /// No more jobs are started.
-    pub(super) stopping: CancellationToken,
-    /// Those that are still running are handed back.
-    pub(super) grace_over: CancellationToken,
+    pub(super) queues: Vec<(Arc<str>, u32)>,
+    pub(super) concurrency: usize,
+    pub(super) shutdown_grace: Duration,
+    pub(super) monitor: Monitor,
 }
 
 pub(super) async fn run(setup: Setup, nats: Nats, shutdown: CancellationToken) -> Result<(), Error> {
@@ -71,89 +69,86 @@ async fn work(
     grace_over: CancellationToken,
 ) -> Result<(), Error> {
     let connect = persist("connecting", || async {
-        let pipeline = Pipeline::connect(&nats, "jetjobs-worker", None).await?;
-        Ok((pipeline.cancellations().await?, pipeline))
+        let connection = Connection::open(&nats, "jetjobs-worker", None).await?;
+        Ok((Queues::follow(&connection).await?, Cancellations::follow(&connection).await?, connection))
     });
-    let Some((cancellations, pipeline)) = stopping.run_until_cancelled(connect).await.transpose()? else {
+    let Some((queues, cancellations, connection)) =
+        stopping.run_until_cancelled(connect).await.transpose()?
+    else {
         return Ok(());
     };
-    let (queues, weights): (Vec<_>, Vec<_>) = setup.queues.into_iter().unzip();
-    let engine = Arc::new(Engine {
-        metrics: Metrics::new(setup.concurrency),
-        vitals: Vitals::new(queues.len()),
+    let (queue_names, weights): (Vec<_>, Vec<_>) = setup.queues.into_iter().unzip();
+    let (mover, tasks) = (Mover::new(&connection), TaskTracker::new());
+    let worker = Arc::new(Shared {
+        name: unique_name(),
+        started_at: Timestamp::now(),
+        handlers: setup.handlers,
+        link: connection.link(),
+        intake: Intake::new(&connection, &queues, &cancellations),
+        spent: SpentCheck::new(&connection),
+        rates: Rates(connection.rates()),
+        reaches: Reaches::new(&connection, &tasks, &stopping),
+        suspects: Suspects::new(connection.keys()),
+        client: Arc::new(Handles::new(&connection, queues.clone(), &mover)),
         slots: Slots::new(setup.concurrency, &weights),
         unsettled: Semaphore::new(setup.concurrency + SPARE_UNSETTLED),
-        trial_turn: Mutex::default(),
         leases: Arc::default(),
-        tasks: TaskTracker::new(),
-        handlers: setup.handlers,
-        name: unique_name(),
-        pipeline,
-        cancellations,
+        metrics: Metrics::new(setup.concurrency),
+        tracer: Tracer::global(),
+        troubles: vec![Some("starting".to_owned()); queue_names.len()].into(),
+        stuck: 0.into(),
+        queue_names,
         host,
         queues,
+        cancellations,
+        mover,
+        tasks,
         stopping,
         grace_over,
     });
-    setup.monitor.watch(&engine);
-    tracing::info!(
-        worker = engine.name,
-        queues = engine.queues.join(","),
-        slots = setup.concurrency,
-        "working"
-    );
+    setup.monitor.watch(&worker);
+    let queues = worker.queue_names.join(",");
+    tracing::info!(worker = worker.name, queues, slots = setup.concurrency, "working");
 
-    for index in 0..engine.queues.len() {
-        engine.tasks.spawn(Lane::new(Arc::clone(&engine), index).run());
+    for index in 0..worker.queue_names.len() {
+        worker.tasks.spawn(Feed::new(Arc::clone(&worker), index).run());
     }
-    engine.tasks.close();
+    worker.tasks.close();
+    let roster = Roster::new(&connection);
     let beside = async {
         tokio::join!(
-            engine.leases.keep_alive(&engine.pipeline),
-            engine.stop_cancelled(),
-            engine.answer_roll_calls()
+            worker.leases.keep_alive(&worker.queues),
+            stop_cancelled(&worker),
+            roster.answer(|| describe(&worker))
         )
     };
     tokio::select! {
-        () = engine.drain(setup.shutdown_grace) => {}
+        () = drain(&worker, setup.shutdown_grace) => {}
         _ = beside => {}
     }
-    engine.pipeline.broker().flush().await;
+    worker.link.flush().await;
     Ok(())
 }
 
-impl Engine {
-    async fn drain(&self, grace: Duration) {
-        self.stopping.cancelled().await;
-        tracing::info!(running = self.leases.runs().len(), "stopping");
-        let _ = timeout(grace, self.grace_over.run_until_cancelled(self.tasks.wait())).await;
-        self.grace_over.cancel();
-        for run in self.leases.runs() {
-            let _ = run.signals.stop.set(Ending::HandedBack);
-        }
-        if timeout(HAND_BACK_TIME, self.tasks.wait()).await.is_err() {
-            tracing::warn!("some jobs could not be settled; they move on when their leases run out");
-        }
+async fn drain(Shared { stopping, grace_over, leases, tasks, .. }: &Shared, grace: Duration) {
+    stopping.cancelled().await;
+    tracing::info!(running = leases.runs().len(), "stopping");
+    let _ = timeout(grace, grace_over.run_until_cancelled(tasks.wait())).await;
+    grace_over.cancel();
+    for run in leases.runs() {
+        let _ = run.signals.stop.set(Ending::HandedBack);
     }
-
-    async fn stop_cancelled(&self) {
-        let mut cancellations = self.cancellations.clone();
-        loop {
-            cancellations.changed().await;
-            for run in self.leases.runs().iter().filter(|run| cancellations.covers(&run.job)) {
-                let _ = run.signals.stop.set(Ending::Cancelled);
-            }
-        }
+    if timeout(HAND_BACK_TIME, tasks.wait()).await.is_err() {
+        tracing::warn!("some jobs could not be settled; they move on when their leases run out");
     }
+}
 
-    async fn answer_roll_calls(&self) {
-        let (broker, subject) = (self.pipeline.broker(), self.pipeline.names().workers());
-        let subscribe = || async { Ok(broker.subscribe(subject.clone()).await?) };
-        let Ok(mut calls) = persist("joining the roster", subscribe).await else { return };
-        while let Some(call) = calls.next().await {
-            if let (Some(reply), Ok(answer)) = (call.reply, serde_json::to_vec(&self.describe())) {
-                broker.announce(reply, answer.into()).await;
-            }
+async fn stop_cancelled(worker: &Shared) {
+    let mut cancellations = worker.cancellations.clone();
+    loop {
+        cancellations.changed().await;
+        for run in worker.leases.runs().iter().filter(|run| cancellations.covers(&run.job)) {
+            let _ = run.signals.stop.set(Ending::Cancelled);
         }
     }
 }

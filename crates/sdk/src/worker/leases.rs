@@ -7,8 +7,8 @@ use std::{
 };
 
 use jetjobs_core::{
-    Pipeline,
-    broker::{Delivery, Receipt},
+    queues::Queues,
+    topology::{Delivery, Receipt},
 };
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
@@ -32,12 +32,12 @@ pub(super) struct Leases {
 /// In trees, since keys come nearly in order: a hash table would miss the cache on each.
 #[derive(Default)]
 struct State {
-    held: BTreeMap<Key, Held>,
+    in_hand: BTreeMap<Key, Entry>,
     settled: BTreeSet<Key>,
     settled_in_order: VecDeque<Key>,
 }
 
-struct Held {
+struct Entry {
     queue: Arc<str>,
     receipt: Receipt,
     /// The server's clock on the lease started no earlier than this.
@@ -69,18 +69,18 @@ impl Leases {
     pub(super) fn take(self: &Arc<Self>, delivery: &Delivery, queue: &Arc<str>, length: Duration) -> Arrival {
         let key = (delivery.sequence, delivery.stored_at);
         let mut state = self.state.lock();
-        if let Some(held) = state.held.get_mut(&key) {
-            (held.renewed_at, held.length, held.has_lapsed) = (delivery.pulled_at, length, false);
+        if let Some(entry) = state.in_hand.get_mut(&key) {
+            (entry.renewed_at, entry.length, entry.has_lapsed) = (delivery.pulled_at, length, false);
             return Arrival::InHand;
         }
         // Even on a first delivery: a server that is killed can forget its counts.
         if state.settled.contains(&key) {
             return Arrival::Settled;
         }
-        if state.held.is_empty() {
+        if state.in_hand.is_empty() {
             self.first_taken.notify_one();
         }
-        let held = Held {
+        let entry = Entry {
             queue: Arc::clone(queue),
             receipt: delivery.receipt.clone(),
             renewed_at: delivery.pulled_at,
@@ -89,50 +89,45 @@ impl Leases {
             is_renewing: false,
             run: None,
         };
-        state.held.insert(key, held);
+        state.in_hand.insert(key, entry);
         Arrival::New(Lease { leases: Arc::clone(self), key })
     }
 
     /// The runs in progress.
     pub(super) fn runs(&self) -> Vec<Arc<Run>> {
-        self.state.lock().held.values().filter_map(|held| held.run.clone()).collect()
+        self.state.lock().in_hand.values().filter_map(|entry| entry.run.clone()).collect()
     }
 
     /// Renews each lease after a third of its length. It sleeps while there is none.
-    pub(super) async fn keep_alive(self: &Arc<Self>, pipeline: &Pipeline) {
+    pub(super) async fn keep_alive(self: &Arc<Self>, queues: &Queues) {
         loop {
-            if self.state.lock().held.is_empty() {
+            if self.state.lock().in_hand.is_empty() {
                 self.first_taken.notified().await;
             }
             tokio::time::sleep(TICK).await;
-            for (key, held) in &mut self.state.lock().held {
-                let length = pipeline.queue(&held.queue).policy.lease;
-                if !held.is_renewing && held.renewed_at.elapsed() >= length.min(held.length) / 3 {
-                    held.is_renewing = true;
-                    tokio::spawn(Arc::clone(self).renew(
-                        pipeline.clone(),
-                        *key,
-                        held.receipt.clone(),
-                        length,
-                    ));
+            for (key, entry) in &mut self.state.lock().in_hand {
+                let length = queues.get(&entry.queue).policy.lease;
+                if !entry.is_renewing && entry.renewed_at.elapsed() >= length.min(entry.length) / 3 {
+                    entry.is_renewing = true;
+                    tokio::spawn(Arc::clone(self).renew(*key, entry.receipt.clone(), length));
                 }
             }
         }
     }
 
-    async fn renew(self: Arc<Self>, pipeline: Pipeline, key: Key, receipt: Receipt, length: Duration) {
+    async fn renew(self: Arc<Self>, key: Key, receipt: Receipt, length: Duration) {
         let asked_at = Instant::now();
-        let renewed = pipeline.broker().renew(&receipt, length / 3).await;
-        if let Some(held) = self.state.lock().held.get_mut(&key) {
-            held.is_renewing = false;
+        let renewed = receipt.renew(length / 3).await;
+        if let Some(entry) = self.state.lock().in_hand.get_mut(&key) {
+            entry.is_renewing = false;
             if renewed.is_ok() {
-                (held.has_lapsed, held.renewed_at, held.length) = (!held.is_good(), asked_at, length);
+                (entry.has_lapsed, entry.renewed_at, entry.length) = (!entry.is_good(), asked_at, length);
             }
         }
     }
 }
 
-impl Held {
+impl Entry {
     fn is_good(&self) -> bool {
         !self.has_lapsed && self.renewed_at.elapsed() < self.length
     }
@@ -140,14 +135,14 @@ impl Held {
 
 impl Lease {
     /// Whether it is certain that no other worker has been given the message.
-    pub(super) fn is_held(&self) -> bool {
-        self.leases.state.lock().held.get(&self.key).is_some_and(Held::is_good)
+    pub(super) fn is_valid(&self) -> bool {
+        self.leases.state.lock().in_hand.get(&self.key).is_some_and(Entry::is_good)
     }
 
     /// Makes the run visible to cancellations, shutdown and the roster; or, with none, ends that.
     pub(super) fn set_run(&self, run: Option<Arc<Run>>) {
-        if let Some(held) = self.leases.state.lock().held.get_mut(&self.key) {
-            held.run = run;
+        if let Some(entry) = self.leases.state.lock().in_hand.get_mut(&self.key) {
+            entry.run = run;
         }
     }
 
@@ -164,6 +159,6 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.leases.state.lock().held.remove(&self.key);
+        self.leases.state.lock().in_hand.remove(&self.key);
     }
 }

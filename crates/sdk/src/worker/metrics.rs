@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use jetjobs_core::info::Outcome;
+use jetjobs_core::model::info::Outcome;
 use opentelemetry::{
     KeyValue, global,
     metrics::{Counter, Histogram, UpDownCounter},

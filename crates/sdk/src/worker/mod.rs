@@ -1,16 +1,20 @@
 //! The worker: its builder here, and what it does in the order that a job meets it.
 //!
-//! A [`lane`] pulls one queue's jobs for free [`slots`]; [`leases`] keeps them alive; [`execute`]
-//! takes each through [`attempt`] to its settlement. All of that runs on the [`engine`]'s own
-//! thread, so that no handler can starve it.
+//! Each queue is [`pulling`] jobs for free [`slots`], and [`leases`] keeps them alive. [`running`] takes a
+//! job through its [`attempt`], and [`settling`] stores what came of it and acks. All of that happens on
+//! the [`engine`]'s own thread, so that no handler can starve it.
 
 mod attempt;
 mod engine;
-mod execute;
-mod lane;
 mod leases;
 mod metrics;
 mod monitor;
+mod pulling;
+mod rate;
+mod reach;
+mod running;
+mod settling;
+mod shared;
 mod slots;
 mod suspects;
 
@@ -20,20 +24,18 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
 use jetjobs_core::{
     Error,
-    names::{DEFAULT_QUEUE, check_kind, check_name},
+    model::names::{DEFAULT_QUEUE, check_kind, check_name},
 };
 pub use monitor::Monitor;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Body, Context, Job, JobError, Nats, context::Run};
+use self::{engine::Setup, shared::Handler};
+use crate::{Body, Context, Job, JobError, Nats};
 
 const MAX_CONCURRENCY: usize = 50_000;
 const MAX_WEIGHT: u32 = 1000;
-
-type Handler = Arc<dyn Fn(Body, Arc<Run>) -> BoxFuture<'static, Result<Body, JobError>> + Send + Sync>;
 
 /// Runs handlers on a pipeline's jobs.
 #[must_use = "a worker does nothing until it is run"]
@@ -43,14 +45,6 @@ pub struct Worker<S> {
     implied_queues: BTreeSet<&'static str>,
     /// The first mistake in the setup, reported by `run`.
     mistake: Option<Error>,
-}
-
-struct Setup {
-    handlers: HashMap<Arc<str>, Handler>,
-    queues: Vec<(Arc<str>, u32)>,
-    concurrency: usize,
-    shutdown_grace: Duration,
-    monitor: Monitor,
 }
 
 impl<S: Send + Sync + 'static> Worker<S> {

@@ -1,6 +1,6 @@
-//! The worker's slots, shared between its lanes by stride scheduling.
+//! The worker's slots, shared between its queues by stride scheduling.
 //!
-//! A slot is granted the moment it is free, to the lane that is furthest behind its share. A lane
+//! A slot is granted the moment it is free, to the queue that is furthest behind its share. A queue
 //! that is busy pulling keeps its place, so the weights hold however short the jobs are.
 
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(super) struct Slots {
 struct State {
     free: usize,
     shares: Vec<Share>,
-    /// The pass of the latest grant. A lane that has rested starts from here, with no credit.
+    /// The pass of the latest grant. A queue that has rested starts from here, with no credit.
     clock: u64,
     is_closed: bool,
 }
@@ -32,10 +32,10 @@ struct Share {
     granted: usize,
 }
 
-/// Slots that a lane has taken for one pull. Those that it does not use go back when this is dropped.
+/// Slots that a queue has taken for one pull. Those that it does not use go back when this is dropped.
 pub(super) struct Taken {
     slots: Arc<Slots>,
-    lane: usize,
+    queue: usize,
     left: usize,
     used: usize,
 }
@@ -58,10 +58,10 @@ impl Slots {
         self.total
     }
 
-    /// Takes between one and `most` slots. The lane is granted more meanwhile, until it rests.
-    pub(super) async fn take(self: &Arc<Self>, lane: usize, most: usize) -> Taken {
+    /// Takes between one and `most` slots. The queue is granted more meanwhile, until it rests.
+    pub(super) async fn take(self: &Arc<Self>, queue: usize, most: usize) -> Taken {
         self.update(|state| {
-            let share = &mut state.shares[lane];
+            let share = &mut state.shares[queue];
             if share.wanted == 0 {
                 share.pass = share.pass.max(state.clock);
             }
@@ -71,25 +71,25 @@ impl Slots {
             let changed = self.changed.notified();
             let left = {
                 let State { shares, is_closed, .. } = &mut *self.state.lock();
-                let share = &mut shares[lane];
+                let share = &mut shares[queue];
                 let left = if *is_closed { 0 } else { share.granted.min(most) };
                 share.granted -= left;
                 left
             };
             if left > 0 {
-                return Taken { slots: Arc::clone(self), lane, left, used: 0 };
+                return Taken { slots: Arc::clone(self), queue, left, used: 0 };
             }
             changed.await;
         }
     }
 
-    /// The lane has no use for slots just now.
-    pub(super) fn rest(&self, lane: usize) {
-        if self.state.lock().shares[lane].wanted > 0 {
+    /// The queue has no use for slots just now.
+    pub(super) fn rest(&self, queue: usize) {
+        if self.state.lock().shares[queue].wanted > 0 {
             self.update(|state| {
-                state.shares[lane].wanted = 0;
-                let granted = std::mem::take(&mut state.shares[lane].granted);
-                state.refund(lane, granted);
+                state.shares[queue].wanted = 0;
+                let granted = std::mem::take(&mut state.shares[queue].granted);
+                state.refund(queue, granted);
             });
         }
     }
@@ -134,8 +134,8 @@ impl State {
         }
     }
 
-    fn refund(&mut self, lane: usize, slots: usize) {
-        let share = &mut self.shares[lane];
+    fn refund(&mut self, queue: usize, slots: usize) {
+        let share = &mut self.shares[queue];
         share.pass = share.pass.saturating_sub(share.stride * slots as u64);
         self.free += slots;
     }
@@ -159,7 +159,7 @@ impl Drop for Taken {
             // A pull that found nothing still costs one turn, or empty queues could keep a slot between them.
             let wasted = usize::from(self.used == 0);
             self.slots.update(|state| {
-                state.refund(self.lane, self.left - wasted);
+                state.refund(self.queue, self.left - wasted);
                 state.free += wasted;
             });
         }
@@ -201,27 +201,28 @@ mod tests {
 
     use super::*;
 
-    fn try_take(slots: &Arc<Slots>, lane: usize) -> Option<Taken> {
-        slots.take(lane, usize::MAX).now_or_never()
+    fn try_take(slots: &Arc<Slots>, queue: usize) -> Option<Taken> {
+        slots.take(queue, usize::MAX).now_or_never()
     }
 
     #[test]
-    fn busy_lanes_share_by_weight() {
+    fn busy_queues_share_by_weight() {
         let slots = Slots::new(1, &[5, 1]);
         let mut runs = [0; 2];
         let mut running = try_take(&slots, 0).unwrap().one();
         assert!(try_take(&slots, 1).is_none());
         for _ in 0..600 {
             drop(running);
-            let (lane, mut taken) = (0..2).find_map(|lane| Some((lane, try_take(&slots, lane)?))).unwrap();
+            let (queue, mut taken) =
+                (0..2).find_map(|queue| Some((queue, try_take(&slots, queue)?))).unwrap();
             running = taken.one();
-            runs[lane] += 1;
+            runs[queue] += 1;
         }
         assert_eq!(runs, [500, 100]);
     }
 
     #[test]
-    fn a_resting_lane_leaves_every_slot_to_the_others() {
+    fn a_resting_queue_leaves_every_slot_to_the_others() {
         let slots = Slots::new(8, &[100, 1]);
         drop(try_take(&slots, 0).unwrap());
         slots.rest(0);

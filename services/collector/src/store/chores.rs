@@ -1,10 +1,10 @@
 //! What the broker must be told after a commit, stored with that commit so that no crash loses it.
 
 use bytes::Bytes;
-use jetjobs_core::wire::{Job, Message, Record, State};
+use jetjobs_core::model::wire::{Job, Message};
 use uuid::Uuid;
 
-use super::{Result, Store, session::Session, sql::Sql};
+use super::{Result, session::Session, sql::Sql};
 
 /// A job whose dead letter, key or objects may not match the store.
 #[derive(Clone)]
@@ -32,17 +32,6 @@ impl Chore {
         Self { ticket: Uuid::now_v7(), job, letter: true, objects: false }
     }
 
-    /// For a job that is being removed, if it leaves anything behind.
-    pub fn after_removal(record: &Record) -> Option<Self> {
-        let job = record.job.as_ref()?;
-        let letter = record.state() == State::Dead;
-        let objects = job.payload.iter().chain(&record.result).any(|body| !body.object.is_empty());
-        (letter || objects || !job.key.is_empty()).then(|| {
-            let chore = Self::letter(job);
-            Self { job: Job { key: job.key.clone(), ..chore.job }, letter, objects, ..chore }
-        })
-    }
-
     /// The same again, to be done once more.
     pub fn renewed(&self) -> Self {
         let job = Job { traceparent: String::new(), ..self.job.clone() };
@@ -57,37 +46,18 @@ pub(super) async fn add(session: &mut Session, chores: &[Chore]) -> Result<()> {
     session.insert("INSERT INTO chores VALUES", rows, "").await.map(drop)
 }
 
-impl Store {
-    /// The first `limit` chores between two tickets.
-    pub async fn chores(&self, after: Uuid, before: Uuid, limit: usize) -> Result<Vec<Chore>> {
-        let select =
-            Sql::new("SELECT ticket, letter, objects, job FROM chores WHERE ticket > ? AND ticket < ?");
-        let select = select.bind(after).bind(before).push("ORDER BY ticket LIMIT ?").bind(limit);
-        let mut chores = Vec::new();
-        for row in self.read().await?.fetch(select).await? {
-            let job = Job::decode(row.get::<&[u8]>(3)?).unwrap_or_default();
-            chores.push(Chore {
-                ticket: row.id(0)?,
-                letter: row.count(1)? > 0,
-                objects: row.count(2)? > 0,
-                job,
-            });
-        }
-        Ok(chores)
+pub(super) async fn between(
+    session: &mut Session,
+    after: Uuid,
+    before: Uuid,
+    limit: usize,
+) -> Result<Vec<Chore>> {
+    let select = Sql::new("SELECT ticket, letter, objects, job FROM chores WHERE ticket > ? AND ticket < ?");
+    let select = select.bind(after).bind(before).push("ORDER BY ticket LIMIT ?").bind(limit);
+    let mut chores = Vec::new();
+    for row in session.fetch(select).await? {
+        let job = Job::decode(row.get::<&[u8]>(3)?).unwrap_or_default();
+        chores.push(Chore { ticket: row.id(0)?, letter: row.count(1)? > 0, objects: row.count(2)? > 0, job });
     }
-
-    pub async fn has_no_chores(&self) -> Result<bool> {
-        Ok(self.chores(Uuid::nil(), Uuid::max(), 1).await?.is_empty())
-    }
-
-    /// Strikes off the tickets that are `done`, and adds `new` chores.
-    pub async fn update_chores(&self, done: &[Uuid], new: &[Chore]) -> Result<()> {
-        if done.is_empty() && new.is_empty() {
-            return Ok(());
-        }
-        let mut session = self.write().await?;
-        session.delete("DELETE FROM chores WHERE ticket IN", done).await?;
-        add(&mut session, new).await?;
-        session.commit().await
-    }
+    Ok(chores)
 }

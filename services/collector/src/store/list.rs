@@ -2,10 +2,15 @@
 
 use std::fmt;
 
-use jetjobs_core::wire::Page;
+use jetjobs_core::model::wire::Page;
 use uuid::Uuid;
 
-use super::{Result, Selection, Store, ingest::MAX_RECORD_BYTES, rows, session::Session, sql::Sql};
+use super::{
+    Result, Selection, Store,
+    rows::{self, MAX_RECORD_BYTES},
+    session::Session,
+    sql::Sql,
+};
 
 /// Records are read this many at a time, since a few large ones fill a page.
 const READ_AHEAD: usize = 32;

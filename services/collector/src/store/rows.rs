@@ -1,21 +1,17 @@
-//! Reading and writing rows of `jobs`, with all that must change beside them.
-
-use std::mem;
+//! Reading rows of `jobs`.
 
 use bytes::Bytes;
-use jetjobs_core::wire::{Message, Record, State};
+use jetjobs_core::model::wire::{Message, Record, State};
 use uuid::Uuid;
 
 use super::{
     Error, Result,
-    pattern::pattern,
     session::Session,
     sql::{Sql, Value},
-    tally::Tally,
 };
 
-/// Rows in one statement, and so records in memory at once.
-pub const CHUNK: usize = 256;
+/// A record must fit a message, with the headers of a dead letter or the cursor of a page.
+pub const MAX_RECORD_BYTES: usize = (1 << 20) - 4096;
 
 /// The rule that removes a row. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,25 +29,14 @@ pub enum Keep {
     Marker = 6,
 }
 
-impl Keep {
-    /// The rule for a job that has ended.
-    pub fn after_end(record: &Record) -> Self {
-        match (record.state() == State::Dead, record.job.as_ref().is_some_and(|job| !job.key.is_empty())) {
-            (false, false) => Self::Ended,
-            (false, true) => Self::EndedWithKey,
-            (true, false) => Self::Dead,
-            (true, true) => Self::DeadWithKey,
-        }
-    }
-}
-
 impl From<Keep> for Value {
     fn from(keep: Keep) -> Self {
         Self::Int(keep as i64)
     }
 }
 
-pub struct Stored {
+#[derive(Default)]
+pub struct Row {
     pub id: Uuid,
     pub record: Record,
     pub encoded: Bytes,
@@ -62,12 +47,8 @@ pub fn is_marker(record: &Record) -> bool {
     record.state() == State::Unspecified
 }
 
-pub fn is_failure(record: &Record) -> bool {
-    record.state() == State::Dead || !record.error.is_empty()
-}
-
-/// The rows of up to [`CHUNK`] ids, markers included, in the order of their ids.
-pub async fn load(session: &mut Session, ids: &[Uuid]) -> Result<Vec<Stored>> {
+/// The rows of up to a chunk of ids, markers included, in the order of their ids.
+pub async fn load(session: &mut Session, ids: &[Uuid]) -> Result<Vec<Row>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
@@ -87,7 +68,7 @@ pub async fn load(session: &mut Session, ids: &[Uuid]) -> Result<Vec<Stored>> {
         let size = size.parse::<usize>().ok().filter(|size| size / 2 <= records.len())?;
         let encoded = records.split_to(size / 2);
         let record = Record::decode(encoded.clone()).ok()?;
-        Some(Stored { id: record.job.as_ref()?.uuid(), record, encoded, is_live: size % 2 == 1 })
+        Some(Row { id: record.job.as_ref()?.uuid(), record, encoded, is_live: size % 2 == 1 })
     };
     let mut stored = Vec::with_capacity(ids.len());
     for size in sizes.split(',') {
@@ -97,72 +78,9 @@ pub async fn load(session: &mut Session, ids: &[Uuid]) -> Result<Vec<Stored>> {
     Ok(stored)
 }
 
-/// Changes to jobs that have not been written yet.
-#[derive(Default)]
-pub struct Changes {
-    pub tally: Tally,
-    jobs: Vec<[Value; 7]>,
-    gone: Vec<Uuid>,
-    failures: Vec<[Value; 8]>,
-    failures_gone: Vec<Uuid>,
-}
-
-impl Changes {
-    /// Takes a stored job out of the counts and the failures, before it is changed or removed.
-    pub fn withdraw(&mut self, id: Uuid, record: &Record) {
-        self.tally.add(record, -1);
-        self.failures_gone.extend(is_failure(record).then_some(id));
-    }
-
-    /// Puts a job into them, be it changed or not. Gives its lane.
-    pub fn enter(&mut self, id: Uuid, record: &Record) -> i64 {
-        if let Some(job) = record.job.as_ref().filter(|_| is_failure(record)) {
-            self.failures.push([
-                id.into(),
-                record.state().into(),
-                job.queue.as_str().into(),
-                job.kind.as_str().into(),
-                job.created_at.into(),
-                record.finished_at.into(),
-                pattern(&record.error).as_str().into(),
-                record.error.to_lowercase().as_str().into(),
-            ]);
-        }
-        self.tally.add(record, 1)
-    }
-
-    pub fn put(
-        &mut self,
-        id: Uuid,
-        lane: i64,
-        record: &Record,
-        encoded: Vec<u8>,
-        (keep, since): (Keep, i64),
-    ) {
-        let created_at = record.job.as_ref().map_or(0, |job| job.created_at);
-        let state = record.state().into();
-        self.jobs.push([
-            id.into(),
-            lane.into(),
-            state,
-            created_at.into(),
-            keep.into(),
-            since.into(),
-            encoded.into(),
-        ]);
-    }
-
-    pub fn delete(&mut self, id: Uuid) {
-        self.gone.push(id);
-    }
-
-    /// Writes the rows. The tally is written once, at the end of the transaction.
-    pub async fn flush(&mut self, session: &mut Session) -> Result<()> {
-        let replace = "ON CONFLICT (id) DO UPDATE SET lane = excluded.lane, state = excluded.state,
-            created_at = excluded.created_at, keep = excluded.keep, since = excluded.since, record = excluded.record";
-        session.insert("INSERT INTO jobs VALUES", mem::take(&mut self.jobs), replace).await?;
-        session.delete("DELETE FROM jobs WHERE id IN", &mem::take(&mut self.gone)).await?;
-        session.delete("DELETE FROM failures WHERE id IN", &mem::take(&mut self.failures_gone)).await?;
-        session.insert("INSERT INTO failures VALUES", mem::take(&mut self.failures), "").await.map(drop)
-    }
+/// Selects the `limit` oldest rows of a rule, of those that are older than `before`.
+pub fn oldest(keep: Keep, before: i64, limit: usize) -> Sql {
+    let select =
+        "SELECT id, since FROM jobs WHERE keep > 0 AND keep = ? AND since < ? ORDER BY since LIMIT ?";
+    Sql::new(select).bind(keep).bind(before).bind(limit)
 }

@@ -1,8 +1,11 @@
 //! A checked filter, and its conditions in SQL.
 
 use jetjobs_core::{
-    Error, Result, names,
-    wire::{Filter, MAX_ERROR_BYTES, State},
+    Error, Result,
+    model::{
+        names,
+        wire::{Filter, MAX_ERROR_BYTES, State},
+    },
 };
 
 use super::{session::Session, sql::Sql};

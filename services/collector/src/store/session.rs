@@ -10,10 +10,11 @@ use uuid::Uuid;
 
 use super::{
     Error, Result,
-    rows::CHUNK,
     sql::{Sql, Value},
 };
 
+/// Rows in one statement, and so records in memory at once.
+pub const CHUNK: usize = 256;
 /// A connection that stays silent for longer is given up.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The lock is by schema, so that pipelines which share a database do not wait for each other.
@@ -31,7 +32,7 @@ enum Connection {
     Postgres(PoolConnection<Postgres>),
 }
 
-pub enum Row {
+pub enum Columns {
     Sqlite(SqliteRow),
     Postgres(PgRow),
 }
@@ -94,15 +95,15 @@ impl Session {
         Ok(changed)
     }
 
-    pub async fn fetch(&mut self, sql: Sql) -> Result<Vec<Row>> {
+    pub async fn fetch(&mut self, sql: Sql) -> Result<Vec<Columns>> {
         self.is_waiting = true;
         let rows = match &mut self.connection {
             Connection::Sqlite(from) => {
-                in_time(from.fetch_all(sql.into_query())).await?.into_iter().map(Row::Sqlite).collect()
+                in_time(from.fetch_all(sql.into_query())).await?.into_iter().map(Columns::Sqlite).collect()
             }
             Connection::Postgres(from) => {
                 let rows = in_time(from.fetch_all(sql.numbered().into_query())).await?;
-                rows.into_iter().map(Row::Postgres).collect()
+                rows.into_iter().map(Columns::Postgres).collect()
             }
         };
         self.is_waiting = false;
@@ -160,7 +161,7 @@ async fn in_time<T, E: Into<Error>>(step: impl Future<Output = Result<T, E>>) ->
     tokio::time::timeout(PATIENCE, step).await.map_err(silent)?.map_err(Into::into)
 }
 
-impl Row {
+impl Columns {
     pub fn get<'r, T>(&'r self, column: usize) -> Result<T>
     where
         T: Decode<'r, Sqlite> + Type<Sqlite> + Decode<'r, Postgres> + Type<Postgres>,

@@ -1,23 +1,32 @@
 //! Events that could not be stored, kept for someone to look at.
 
-use jetjobs_core::wire::{MAX_ERROR_BYTES, clip};
+use bytes::Bytes;
+use jetjobs_core::model::wire::{MAX_ERROR_BYTES, clip};
 
 use super::{Result, Store, sql::Sql};
-use crate::batch::Reject;
 
 const MAX_ROWS: usize = 1000;
 const MAX_BYTES: usize = 256 << 10;
 
+/// An event that could not be stored, its place in `job-results`, and why.
+pub struct Reject {
+    pub stored_at: i64,
+    pub batch: u64,
+    pub position: usize,
+    pub bytes: Bytes,
+    pub reason: String,
+}
+
 impl Store {
     /// Keeps `rejects`. Says how many were new, as those of a redelivered batch are not.
     pub async fn set_aside(&self, rejects: &[Reject]) -> Result<u64> {
-        let rows = Vec::from_iter(rejects.iter().map(|Reject { raw, reason }| {
+        let rows = Vec::from_iter(rejects.iter().map(|reject| {
             [
-                raw.stored_at.into(),
-                raw.batch.cast_signed().into(),
-                raw.position.into(),
-                clip(reason.clone(), MAX_ERROR_BYTES).as_str().into(),
-                raw.bytes[..raw.bytes.len().min(MAX_BYTES)].to_vec().into(),
+                reject.stored_at.into(),
+                reject.batch.cast_signed().into(),
+                reject.position.into(),
+                clip(reject.reason.clone(), MAX_ERROR_BYTES).as_str().into(),
+                reject.bytes[..reject.bytes.len().min(MAX_BYTES)].to_vec().into(),
             ]
         }));
         let mut session = self.write().await?;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use jetjobs_core::wire::State;
+use jetjobs_core::model::wire::State;
 use sqlx::{AssertSqlSafe, Database, Encode, Type, query::Query};
 use uuid::Uuid;
 

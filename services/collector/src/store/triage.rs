@@ -1,14 +1,39 @@
 //! Counting jobs, and grouping the dead ones.
 
-use jetjobs_core::wire::ErrorGroup;
+use jetjobs_core::model::wire::{Count, ErrorGroup};
 use uuid::Uuid;
 
 use super::{Result, Selection, Store, sql::Sql};
 
-/// As many groups as are sure to fit a message.
+/// As many groups and counts as are sure to fit a message.
 const MAX_GROUPS: usize = 1000;
+const MAX_COUNTS: usize = 10_000;
 
 impl Store {
+    /// The counts by queue and state, and how many events have been set aside.
+    pub async fn counts(&self) -> Result<(Vec<Count>, u64)> {
+        let mut session = self.read().await?;
+        let select = "SELECT queue, state, jobs, total FROM counts ORDER BY jobs DESC, total DESC LIMIT ?";
+        let mut counts = Vec::new();
+        for row in session.fetch(Sql::new(select).bind(MAX_COUNTS)).await? {
+            let state = row.count(1)? as i32;
+            counts.push(Count { queue: row.get(0)?, state, jobs: row.count(2)?, total: row.count(3)? });
+        }
+        counts.sort_by(|a, b| (&a.queue, a.state).cmp(&(&b.queue, b.state)));
+        Ok((counts, session.count(Sql::new("SELECT total FROM tallies WHERE name = 'set_aside'")).await?))
+    }
+
+    /// Forgets the kinds of which no job is left.
+    pub async fn drop_empty_lanes(&self) -> Result<()> {
+        let any = Sql::new("SELECT lane FROM lanes WHERE jobs = 0 LIMIT 1");
+        if self.read().await?.fetch(any).await?.is_empty() {
+            return Ok(());
+        }
+        let mut session = self.write().await?;
+        session.execute(Sql::new("DELETE FROM lanes WHERE jobs = 0")).await?;
+        session.commit().await
+    }
+
     pub async fn count(&self, selection: &Selection) -> Result<u64> {
         let mut session = self.read().await?;
         let rows = Sql::new("SELECT count(*)");

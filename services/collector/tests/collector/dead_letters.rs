@@ -2,7 +2,7 @@
 
 use jetjobs_core::{
     lifecycle,
-    wire::{Filter, Job, Message, Record, State},
+    model::wire::{Filter, Job, Message, Record, State},
 };
 
 use crate::{
@@ -24,7 +24,7 @@ async fn only_the_end_that_stands_makes_a_letter(engine: Engine) {
     rig.store([dead(&job, "no"), succeeded(&forked), dead(&forked, "too late")]).await;
     rig.store([retrying(&Job { step: 0, ..job.clone() }, "history that comes late")]).await;
     rig.expect_letters([&job]).await;
-    let letter = rig.pipeline.broker().last_message(&rig.pipeline.names().dlq, "jobs.dlq.*.*").await.unwrap();
+    let letter = rig.connection.dlq().last("jobs.dlq.*.*").await.unwrap();
     assert_eq!(Record::decode(letter.unwrap().payload).ok(), rig.get(&job).await);
 
     rig.store([queued(&replayed(&job)), dead(&job, "a repeat")]).await;
@@ -51,12 +51,12 @@ async fn racing_collectors_agree_on_the_letters(engine: Engine) {
 
 async fn a_full_broker_delays_letters_and_nothing_else(engine: Engine) {
     let (mut rig, job) = (Rig::new(engine).await, job());
-    rig.set_max_bytes(&rig.pipeline.names().dlq, 1).await;
+    rig.set_max_bytes_of_dlq(1).await;
     let stats = rig.store([dead(&job, "no")]).await;
     assert_eq!((counted(&stats, State::Dead), rig.database.rows("chores").await), ((1, 1), 1));
 
     rig.stop_collectors().await;
-    rig.set_max_bytes(&rig.pipeline.names().dlq, -1).await;
+    rig.set_max_bytes_of_dlq(-1).await;
     rig.start_collector();
     rig.expect_letters([&job]).await;
 }
@@ -66,11 +66,13 @@ async fn letters_that_were_lost_or_restored_are_put_right(engine: Engine) {
     rig.store([dead(&lost, "no"), succeeded(&stale)]).await;
     rig.expect_letters([&lost]).await;
     rig.stop_collectors().await;
-    rig.pipeline.remove_dead_letter(&lost).await.unwrap();
+    let dlq = rig.connection.dlq();
+    dlq.purge(">").await.unwrap();
     for job in [&stale, &foreign] {
         let mut record = Record::default();
         lifecycle::apply(&mut record, dead(job, "from a backup"));
-        rig.pipeline.write_dead_letter(&record).await.unwrap();
+        let subject = rig.connection.names().dead_letter(&job.queue, &job.uuid().to_string());
+        dlq.publish(subject, &[], prost::Message::encode_to_vec(&record).into()).await.unwrap();
     }
     rig.start_collector();
     rig.expect_letters([&lost, &foreign]).await;
@@ -82,7 +84,7 @@ async fn a_purge_takes_what_matches_and_late_events_do_not_undo_it(engine: Engin
     rig.store(jobs.iter().chain([&other]).map(|job| dead(job, "no")).chain([retrying(&alive, "no")])).await;
     let filter = Filter { queue: "default".into(), error: "no".into(), ..Filter::default() };
     for expected in [3, 2, 0] {
-        assert_eq!(rig.pipeline.purge(filter.clone(), 3).await.unwrap(), expected);
+        assert_eq!(rig.queries.purge(filter.clone(), 3).await.unwrap(), expected);
     }
     let stats = rig.store([queued(&jobs[0]), dead(&jobs[1], "no"), queued(&replayed(&jobs[2]))]).await;
     rig.expect_letters([&other]).await;

@@ -1,6 +1,6 @@
 //! Jobs and events, as submitters and workers write them.
 
-use jetjobs_core::{
+use jetjobs_core::model::{
     time,
     wire::{Body, DeadReason, Event, Job, Outcome, Progress, Run, State},
 };
@@ -24,7 +24,7 @@ pub fn job_in(queue: &str, kind: &str) -> Job {
 }
 
 pub fn queued(job: &Job) -> Event {
-    Event::new(job.clone(), State::Queued)
+    Event::accepted(job.clone())
 }
 
 pub fn progress(job: &Job) -> Event {
@@ -46,7 +46,8 @@ pub fn dead(job: &Job, error: &str) -> Event {
 }
 
 pub fn replayed(job: &Job) -> Job {
-    Job { replay: job.replay + 1, ready_at: time::now(), ..job.clone() }
+    let now = time::now();
+    Job { replay: job.replay + 1, ready_at: now, scheduled_at: now, ..job.clone() }
 }
 
 fn ran(job: &Job, state: State, outcome: Outcome, error: &str) -> Event {

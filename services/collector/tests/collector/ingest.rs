@@ -2,7 +2,7 @@
 
 use jetjobs_core::{
     lifecycle,
-    wire::{Body, Event, EventBatch, Filter, Job, Message, Record, State},
+    model::wire::{Body, Event, EventBatch, Filter, Job, Message, Record, State},
 };
 
 use crate::{
@@ -22,10 +22,10 @@ on_both_databases!(
 
 async fn a_job_is_what_its_events_make_it(engine: Engine) {
     let (mut rig, job) = (Rig::new(engine).await, job());
-    let second = Job { attempts: 1, ..job.next_step() };
+    let second = Job { attempts: 1, ..jetjobs_core::lifecycle::next::unchanged(&job) };
     let events = [progress(&job), queued(&job), retrying(&job, "once"), queued(&job), succeeded(&second)];
-    let (pipeline, id) = (rig.pipeline.clone(), job.uuid());
-    let waiter = tokio::spawn(async move { pipeline.wait_for_accepted(id, PATIENCE).await });
+    let (queries, id) = (rig.queries.clone(), job.uuid());
+    let waiter = tokio::spawn(async move { queries.wait_for_accepted(id, PATIENCE).await });
     let mut expected = Record::default();
     for event in events.iter().chain(&events) {
         lifecycle::apply(&mut expected, event.clone());
@@ -57,7 +57,7 @@ async fn racing_collectors_lose_no_update(engine: Engine) {
     assert_eq!(counted(&stats, State::Succeeded), (150, 150));
     assert_eq!(counted(&stats, State::Retrying), (0, 0));
     for job in &jobs {
-        assert_eq!(rig.pipeline.get(job.uuid()).await.unwrap().runs.len(), 13);
+        assert_eq!(rig.queries.get(job.uuid()).await.unwrap().runs.len(), 13);
     }
     rig.stop_collectors().await;
 }
@@ -74,8 +74,9 @@ async fn bad_events_are_set_aside_and_block_nothing(engine: Engine) {
     ];
     let mut events = Vec::from_iter(bad.iter().map(|event| event.encode_to_vec().into()));
     events.extend([vec![0xff; 9].into(), queued(&good).encode_to_vec().into()]);
-    for batch in [b"\xffnot a batch".to_vec(), EventBatch { events }.encode_to_vec()] {
-        rig.pipeline.broker().publish(rig.pipeline.names().events(), None, batch.into()).await.unwrap();
+    for batch in [b"\xffnot a batch".to_vec(), EventBatch { events, ..EventBatch::default() }.encode_to_vec()]
+    {
+        rig.connection.results().publish(rig.connection.names().events(), &[], batch.into()).await.unwrap();
     }
     // Each fits a message, and the two together would not.
     let body = Some(Body::raw(vec![7; 600 << 10], ""));

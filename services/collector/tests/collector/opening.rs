@@ -1,7 +1,7 @@
 //! Which databases a collector takes, and what it says about the others.
 
-use jetjobs_broker::Port;
-use jetjobs_core::wire::{Filter, State};
+use jetjobs_core::model::wire::{Filter, State};
+use jetjobs_local_nats::Port;
 use jetjobs_runtime::Config;
 use sqlx::postgres::PgConnectOptions;
 use tokio::{
@@ -54,7 +54,7 @@ async fn a_database_of_the_first_version_still_works() {
     assert_eq!((counted(&stats, State::Succeeded).1, stats.set_aside), (1, 1));
 
     let filter = Filter { error_group: "no route to host #".into(), ..Filter::default() };
-    let dead = rig.pipeline.get(rig.listed(&filter, 5).await[0]).await.unwrap().job.unwrap();
+    let dead = rig.queries.get(rig.listed(&filter, 5).await[0]).await.unwrap().job.unwrap();
     rig.expect_letters([&dead]).await;
     let stats = rig.store([queued(&replayed(&dead))]).await;
     assert_eq!([State::Queued, State::Dead].map(|state| counted(&stats, state)), [(2, 0), (0, 1)]);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jetjobs_broker::Port;
-use jetjobs_core::{names, wire::State};
+use jetjobs_core::model::wire::State;
+use jetjobs_local_nats::Port;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -58,23 +58,16 @@ async fn queries_and_leases_outlast_a_blocked_writer(engine: Engine) {
     let (mut rig, job) = (Rig::new(engine).await, job());
     // A second collector, so that a lapsed lease would show as a redelivery at once.
     rig.start_collector();
-    let consumer = async || {
-        rig.pipeline
-            .broker()
-            .consumer_info(&rig.pipeline.names().results, names::COLLECTOR)
-            .await
-            .unwrap()
-            .unwrap()
-    };
+    let consumer = async || rig.connection.results().consumer("collector").await.unwrap().unwrap();
     rig.store([queued(&job)]).await;
     until("both pull", async || (consumer().await.num_waiting == 2).then_some(())).await;
     let mut blocker = rig.database.link().await;
     blocker.run(rig.database.either("BEGIN IMMEDIATE", "BEGIN; LOCK jobs IN EXCLUSIVE MODE")).await;
     rig.send([succeeded(&job)]).await;
     let is_past_lease =
-        |stats: &jetjobs_core::wire::Stats| stats.lag_seconds > Duration::from_secs(6).as_secs_f64();
-    until("a lease has passed", async || rig.pipeline.stats().await.ok().filter(is_past_lease)).await;
-    assert_eq!(rig.pipeline.get(job.uuid()).await.unwrap().state(), State::Queued);
+        |stats: &jetjobs_core::model::wire::Stats| stats.lag_seconds > Duration::from_secs(6).as_secs_f64();
+    until("a lease has passed", async || rig.queries.stats().await.ok().filter(is_past_lease)).await;
+    assert_eq!(rig.queries.get(job.uuid()).await.unwrap().state(), State::Queued);
     assert_eq!(consumer().await.num_redelivered, 0);
     blocker.run("ROLLBACK").await;
     assert_eq!(rig.state(&job).await, Some(State::Succeeded));
@@ -89,8 +82,7 @@ async fn ingest_outlives_the_broker_and_its_consumer() {
     rig.settled().await;
     rig.store([queued(&job())]).await;
 
-    let delete = format!("CONSUMER.DELETE.{}.{}", rig.pipeline.names().results, names::COLLECTOR);
-    rig.pipeline.broker().api::<serde_json::Value>(&delete, &serde_json::Value::Null).await.unwrap();
+    rig.connection.results().delete_consumer("collector").await.unwrap();
     assert_eq!(counted(&rig.store([queued(&job())]).await, State::Queued), (2, 0));
     expect_readiness(&port, "200 OK").await;
 }

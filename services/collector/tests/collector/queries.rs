@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 
 use jetjobs_core::{
     Error,
-    broker::{Pull, Puller},
-    names,
-    wire::{Body, Event, Filter, Job, List, State},
+    model::wire::{Body, Event, Filter, Job, List, State},
+    topology::{Pull, Puller},
 };
 use uuid::Uuid;
 
@@ -24,7 +23,7 @@ on_both_databases!(
 );
 
 async fn lists_and_counts_agree_with_a_plain_filter(engine: Engine) {
-    let (rig, now) = (Rig::new(engine).await, jetjobs_core::time::now());
+    let (rig, now) = (Rig::new(engine).await, jetjobs_core::model::time::now());
     let mut events = Vec::from_iter((0..120_i64).map(|n| {
         // Ids in no order, and many jobs at the same instant.
         let id = Uuid::from_u128((n as u128 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835));
@@ -59,7 +58,7 @@ async fn lists_and_counts_agree_with_a_plain_filter(engine: Engine) {
                 let matching = events.iter().filter(|event| matches(&filter, event));
                 let expected = Vec::from_iter(matching.map(|event| job_of(event).uuid()));
                 assert_eq!(rig.listed(&filter, 12).await, expected, "{filter:?}");
-                assert_eq!(rig.pipeline.count(filter).await.unwrap(), expected.len() as u64);
+                assert_eq!(rig.queries.count(filter).await.unwrap(), expected.len() as u64);
             }
         }
     }
@@ -77,7 +76,7 @@ fn matches(filter: &Filter, event: &Event) -> bool {
 }
 
 async fn a_long_period_is_listed_like_a_short_one(engine: Engine) {
-    let (rig, now) = (Rig::new(engine).await, jetjobs_core::time::now());
+    let (rig, now) = (Rig::new(engine).await, jetjobs_core::model::time::now());
     let jobs = Vec::from_iter((0..20_100).map(|n| Job { created_at: now + n, ..job() }));
     rig.store(
         jobs.iter().map(|job| Event { at: job.created_at, ..Event::new(job.clone(), State::Cancelled) }),
@@ -86,12 +85,12 @@ async fn a_long_period_is_listed_like_a_short_one(engine: Engine) {
     for end in [50, 20_050] {
         let filter = Filter { since: now, until: now + end as i64, ..Filter::default() };
         let page = rig
-            .pipeline
+            .queries
             .list(List { filter: Some(filter.clone()), limit: 2, ..List::default() })
             .await
             .unwrap();
         assert!(page.records.iter().flat_map(|record| &record.job).eq(jobs[..end].iter().rev().take(2)));
-        assert_eq!(rig.pipeline.count(filter).await.unwrap(), end as u64);
+        assert_eq!(rig.queries.count(filter).await.unwrap(), end as u64);
     }
 }
 
@@ -109,7 +108,7 @@ async fn dead_jobs_are_grouped_by_error(engine: Engine) {
         (1..=3).map(|n| Event { at: n, ..dead(&job(), &format!("user {} took {n}s", Uuid::now_v7())) });
     let others = [Event { at: 9, ..dead(&job_in("mail", "send"), "") }, retrying(&job(), "not dead")];
     rig.store(timeouts.chain(others)).await;
-    let groups = rig.pipeline.error_groups(Filter::default()).await.unwrap();
+    let groups = rig.queries.error_groups(Filter::default()).await.unwrap();
     let seen = groups
         .iter()
         .map(|group| (&*group.pattern, &*group.queue, group.jobs, group.first_at, group.last_at));
@@ -119,7 +118,7 @@ async fn dead_jobs_are_grouped_by_error(engine: Engine) {
     );
     for group in groups {
         let filter = Filter { error_group: group.pattern, ..Filter::default() };
-        assert_eq!(rig.pipeline.count(filter).await.unwrap(), group.jobs);
+        assert_eq!(rig.queries.count(filter).await.unwrap(), group.jobs);
     }
 }
 
@@ -127,14 +126,14 @@ async fn dead_jobs_are_grouped_by_error(engine: Engine) {
 async fn a_wrong_query_is_refused_by_its_field() {
     let (rig, any) = (Rig::new(Engine::Sqlite).await, Filter::default);
     let list = |filter, cursor: &str| {
-        rig.pipeline.list(List { filter: Some(filter), limit: 1, cursor: cursor.into() })
+        rig.queries.list(List { filter: Some(filter), limit: 1, cursor: cursor.into() })
     };
     let refusals = [
         ("cursor", list(any(), "1' OR 1").await.err()),
         ("state", list(Filter { state: 99, ..any() }, "").await.err()),
         ("queue", list(Filter { queue: "a b".into(), ..any() }, "").await.err()),
         ("error", list(Filter { error: "x".repeat(5000), ..any() }, "").await.err()),
-        ("state", rig.pipeline.purge(Filter { state: State::Queued.into(), ..any() }, 1).await.err()),
+        ("state", rig.queries.purge(Filter { state: State::Queued.into(), ..any() }, 1).await.err()),
     ];
     for (expected, error) in refusals {
         assert!(matches!(&error, Some(Error::Invalid { field, .. }) if field == expected), "{error:?}");
@@ -146,8 +145,8 @@ async fn a_job_in_another_collectors_hands_is_never_not_found() {
     let (mut rig, job) = (Rig::new(Engine::Sqlite).await, job());
     rig.stop_collectors().await;
     rig.send([queued(&job)]).await;
-    let (broker, mut held) = (rig.pipeline.broker().clone(), Vec::new());
-    let mut puller = Puller::new(&broker, &rig.pipeline.names().results, names::COLLECTOR);
+    let mut held = Vec::new();
+    let mut puller = Puller::new(&rig.connection.results(), "collector");
     puller
         .pull(Pull { messages: 1, bytes: 0, wait: PATIENCE }, |delivery| held.push(delivery))
         .await
@@ -156,15 +155,14 @@ async fn a_job_in_another_collectors_hands_is_never_not_found() {
 
     let hold = async {
         loop {
-            let _ = broker.renew(&held[0].receipt, PATIENCE).await;
+            let _ = held[0].receipt.renew(PATIENCE).await;
             tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         }
     };
     let ask = async {
-        let stats =
-            crate::rig::until("the collector answers", async || rig.pipeline.stats().await.ok()).await;
+        let stats = crate::rig::until("the collector answers", async || rig.queries.stats().await.ok()).await;
         assert!(stats.lag_batches == 1 && stats.lag_seconds > 0.0);
-        rig.pipeline.get(job.uuid()).await
+        rig.queries.get(job.uuid()).await
     };
     let answer = tokio::select! { answer = ask => answer, never = hold => never };
     assert!(matches!(answer, Err(Error::Unavailable(_))), "{answer:?}");

@@ -3,10 +3,15 @@
 use std::time::Duration;
 
 use jetjobs_core::{
-    Submission,
-    pipeline::{INLINE_BYTES, Origin, Submitted},
-    time,
-    wire::{Body, Event, Filter, Job, State},
+    bodies::Bodies,
+    bodies::INLINE_BYTES,
+    model::{
+        Submission, time,
+        wire::{Body, Event, Filter, Job, State},
+    },
+    queues::Queues,
+    submit::Submitter,
+    submit::{Origin, Submitted},
 };
 use opentelemetry::Context;
 use uuid::Builder;
@@ -36,7 +41,9 @@ async fn submit(rig: &Rig, key: Option<&str>, payload: Vec<u8>) -> (Submitted, J
     let payload = Body::raw(payload, "");
     let submission =
         Submission { kind: "echo".into(), key: key.map(Into::into), payload, ..Submission::default() };
-    let submitted = rig.pipeline.submit(submission, Origin::Within(&Context::new())).await.unwrap();
+    let submitter =
+        Submitter::new(&rig.connection, &Queues::follow(&rig.connection).await.unwrap(), &rig.mover);
+    let submitted = submitter.submit(submission, Origin::Within(&Context::new())).await.unwrap();
     let id = submitted.id.as_bytes().to_vec().into();
     (submitted, rig.get(&Job { id, ..job() }).await.unwrap().job.unwrap())
 }
@@ -60,7 +67,7 @@ async fn each_rule_removes_its_own_jobs(engine: Engine) {
     assert_eq!(counted(&rig.settled().await, State::Dead), (4, 4));
 
     rig.stop_collectors().await;
-    rig.config.retention.dead = Some(jetjobs_core::settings::Period(Duration::from_hours(2)));
+    rig.config.retention.dead = Some(jetjobs_core::model::settings::Period(Duration::from_hours(2)));
     rig.start_collector();
     rig.expect_letters(kept[2..].iter().flat_map(|event| &event.job)).await;
     let stats = rig.settled().await;
@@ -78,10 +85,10 @@ async fn a_removed_job_takes_its_key_and_objects_along(engine: Engine) {
     rig.store([dead(&purged, "no"), succeeded(&expired)]).await;
     assert!(submit(&rig, Some("k"), large()).await.0.duplicate);
 
-    assert_eq!(rig.pipeline.purge(Filter::default(), 10).await.unwrap(), 1);
+    assert_eq!(rig.queries.purge(Filter::default(), 10).await.unwrap(), 1);
     expect_gone(&rig, &expired).await;
     rig.expect_letters([]).await;
-    let objects = rig.pipeline.objects(None).await.unwrap();
+    let objects = Bodies::new(&rig.connection).list(None).await.unwrap();
     assert_eq!(Vec::from_iter(objects.iter().map(|(_, id, _)| *id)), [kept.uuid()]);
     assert!(!submit(&rig, Some("k"), large()).await.0.duplicate);
 }
@@ -90,7 +97,7 @@ async fn a_ghost_goes_and_a_job_that_waits_stays(engine: Engine) {
     let rig = Rig::with(engine, "[retention]\nended = '1s'").await;
     let old = || Job { created_at: 1, ..job() };
     let (ghosts, accepted, waiting) = ([old(), old(), old()], job(), job_in("paused", "echo"));
-    rig.pipeline.broker().publish(rig.pipeline.names().queue("paused"), None, "{}".into()).await.unwrap();
+    rig.connection.inbox().publish(rig.connection.names().queue("paused"), &[], "{}".into()).await.unwrap();
     rig.store([retrying(&waiting, "no"), progress(&accepted), queued(&accepted)]).await;
     rig.store([queued(&ghosts[0]), progress(&ghosts[1]), retrying(&ghosts[2], "no")]).await;
     for ghost in &ghosts {
@@ -107,11 +114,12 @@ async fn old_objects_without_a_job_are_removed(engine: Engine) {
     for (job, hours) in [(&owner, 25), (&young, 23), (&job(), 25)] {
         let begun =
             Builder::from_unix_timestamp_millis((time::now() / 1000 - hours * 3_600_000) as u64, &[0; 10]);
-        let subject = format!("$O.{}.C.{}.{}", rig.pipeline.names().bodies, job.uuid(), begun.into_uuid());
-        rig.pipeline.broker().publish(subject, None, "chunk".into()).await.unwrap();
+        let subject = format!("$O.{}.C.{}.{}", rig.connection.names().bodies, job.uuid(), begun.into_uuid());
+        rig.connection.inbox().publish(subject, &[], "chunk".into()).await.unwrap();
     }
     rig.start_collector();
-    let look = async || rig.pipeline.objects(None).await.ok().filter(|objects| objects.len() < 3);
+    let look =
+        async || Bodies::new(&rig.connection).list(None).await.ok().filter(|objects| objects.len() < 3);
     let left = until("the orphan has gone", look).await;
     assert_eq!(Vec::from_iter(left.iter().map(|(_, id, _)| *id)), [owner.uuid(), young.uuid()]);
 }

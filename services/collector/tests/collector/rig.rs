@@ -3,11 +3,14 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::future::try_join_all;
-use jetjobs_broker::Server;
 use jetjobs_core::{
-    Error, Pipeline,
-    wire::{Event, Filter, Job, List, Record, State, Stats},
+    Error,
+    flow::Mover,
+    model::wire::{Event, Filter, Job, List, Record, State, Stats},
+    query::Queries,
+    topology::Connection,
 };
+use jetjobs_local_nats::Server;
 use jetjobs_runtime::Config;
 use tokio::time::{Instant, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -19,7 +22,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Rig {
     collectors: Vec<(CancellationToken, AbortOnDropHandle<anyhow::Result<()>>)>,
-    pub pipeline: Pipeline,
+    pub connection: Connection,
+    pub queries: Queries,
+    pub mover: Mover,
     pub config: Config,
     pub database: Database,
     pub server: Server,
@@ -43,8 +48,9 @@ impl Rig {
         let (server, mut config) = (server.unwrap(), Config::from_toml(toml).unwrap());
         config.nats.url = server.url();
         config.store.url = database.url.as_str().into();
-        let pipeline = Pipeline::connect(&config.nats, "test", Some(config.plan())).await.unwrap();
-        Self { collectors: Vec::new(), pipeline, config, database, server }
+        let connection = Connection::open(&config.nats, "test", Some(config.plan())).await.unwrap();
+        let (queries, mover) = (Queries::new(&connection), Mover::new(&connection));
+        Self { collectors: Vec::new(), connection, queries, mover, config, database, server }
     }
 
     pub fn start_collector(&mut self) {
@@ -62,7 +68,7 @@ impl Rig {
     }
 
     pub async fn send(&self, events: impl IntoIterator<Item = Event>) {
-        try_join_all(events.into_iter().map(|event| self.pipeline.record(&event))).await.unwrap();
+        try_join_all(events.into_iter().map(|event| self.mover.record(&event))).await.unwrap();
     }
 
     /// Sends `events`, and waits until they are stored.
@@ -73,14 +79,14 @@ impl Rig {
 
     pub async fn settled(&self) -> Stats {
         until("job-results is empty", async || {
-            self.pipeline.stats().await.ok().filter(|stats| stats.lag_batches == 0)
+            self.queries.stats().await.ok().filter(|stats| stats.lag_batches == 0)
         })
         .await
     }
 
     /// The job with all that has been sent, if it is kept.
     pub async fn get(&self, job: &Job) -> Option<Record> {
-        until("a job is looked up", async || match self.pipeline.get_caught_up(job.uuid()).await {
+        until("a job is looked up", async || match self.queries.get_caught_up(job.uuid()).await {
             Ok(record) => Some(Some(record)),
             Err(Error::NotFound(_)) => Some(None),
             Err(_) => None,
@@ -96,8 +102,7 @@ impl Rig {
     pub async fn listed(&self, filter: &Filter, limit: u32) -> Vec<Uuid> {
         let (mut ids, mut cursor) = (Vec::new(), String::new());
         loop {
-            let page =
-                self.pipeline.list(List { filter: Some(filter.clone()), limit, cursor }).await.unwrap();
+            let page = self.queries.list(List { filter: Some(filter.clone()), limit, cursor }).await.unwrap();
             assert!(page.records.len() <= limit as usize);
             ids.extend(page.records.iter().flat_map(|record| &record.job).map(Job::uuid));
             cursor = page.next;
@@ -109,23 +114,23 @@ impl Rig {
 
     /// Waits until `job-dlq` holds exactly these jobs, and nothing is left to do.
     pub async fn expect_letters(&self, jobs: impl IntoIterator<Item = &Job>) {
-        let names = self.pipeline.names();
+        let names = self.connection.names();
         let subject = |job: &Job| names.dead_letter(&job.queue, &job.uuid().to_string());
         let expected: BTreeSet<_> = jobs.into_iter().map(subject).collect();
         until("job-dlq matches", async || {
             let is_done = self.database.rows("chores").await == 0;
-            let letters = self.pipeline.broker().subjects(&names.dlq, ">").await.ok()?;
+            let letters = self.connection.dlq().subjects(">").await.ok()?;
             (is_done && letters.keys().eq(&expected)).then_some(())
         })
         .await;
     }
 
-    /// Makes a stream refuse what takes it over `bytes`, as a full disk would. No limit is -1.
-    pub async fn set_max_bytes(&self, stream: &str, bytes: i64) {
-        let broker = self.pipeline.broker();
-        let mut config = broker.stream_info(stream).await.unwrap().config;
-        config.insert("max_bytes".into(), bytes.into());
-        broker.api::<serde_json::Value>(&format!("STREAM.UPDATE.{stream}"), &config.into()).await.unwrap();
+    /// Makes `job-dlq` refuse what takes it over `bytes`, as a full disk would. No limit is -1.
+    pub async fn set_max_bytes_of_dlq(&self, bytes: i64) {
+        let dlq = self.connection.dlq();
+        let mut info: serde_json::Value = dlq.api("STREAM.INFO", &serde_json::Value::Null).await.unwrap();
+        info["config"]["max_bytes"] = bytes.into();
+        dlq.api::<serde_json::Value>("STREAM.UPDATE", &info["config"]).await.unwrap();
     }
 }
 

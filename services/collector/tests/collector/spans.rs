@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jetjobs_core::wire::{Event, Job};
+use jetjobs_core::model::wire::{Event, Job};
 use opentelemetry_sdk::{
     error::OTelSdkResult,
     trace::{SdkTracerProvider, SpanData, SpanExporter},

@@ -12,10 +12,7 @@ use jetjobs_runtime::{Config, ConfigError};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{
-    Result,
-    types::{Problem, Role},
-};
+use super::types::{Problem, Result, Role};
 
 /// Digests are compared, so that it takes the same time whatever a token's length.
 type TokenDigest = [u8; 32];

@@ -13,22 +13,23 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use jetjobs_core::{
-    Error, Pipeline,
-    info::{self, JobInfo},
-    settings::{Backoff, Period, Rate},
-    time,
-    wire::{self, List, Page, Record},
+    Error,
+    model::{
+        info::{self, JobInfo},
+        settings::{Backoff, Period, Rate},
+        time,
+        wire::{self, List, Page, Record},
+    },
+    query::Queries,
 };
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
-use uuid::Uuid;
 
 use super::{
-    Api, Result,
     bulk::JSON_LINES,
     input::Params,
-    types::{ErrorGroup, ErrorGroups, Filter, Problem, SeenJob, Triage, Triaged},
-    uninterrupted,
+    state::{Api, Handles, uninterrupted},
+    types::{ErrorGroup, ErrorGroups, Filter, Problem, Result, SeenJob, Triage, Triaged},
 };
 
 const BATCH: u32 = 500;
@@ -43,8 +44,8 @@ const BATCH_TIME: Duration = Duration::from_millis(100);
     responses((status = 200, description = "The groups, largest first.", body = ErrorGroups)),
 )]
 pub(super) async fn groups(State(api): State<Arc<Api>>, params: Params) -> Result<Json<ErrorGroups>> {
-    let filter = dead(Filter::from_params(&params.without_blanks())?)?;
-    let groups = api.pipeline()?.error_groups(filter).await?;
+    let filter = dead(params.without_blanks().filter()?)?;
+    let groups = api.handles()?.queries.error_groups(filter).await?;
     Ok(Json(ErrorGroups { groups: groups.into_iter().map(ErrorGroup::from_wire).collect() }))
 }
 
@@ -57,16 +58,16 @@ pub(super) async fn groups(State(api): State<Arc<Api>>, params: Params) -> Resul
     responses((status = 200, description = "A job on each line, with its own `max_attempts`, `timeout` and `backoff` added, and `payload_base64` unless `payload` has the exact bytes.", body = JobInfo, content_type = "application/x-ndjson")),
 )]
 pub(super) async fn export(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let filter = dead(Filter::from_params(&params.without_blanks())?)?;
-    let pipeline = api.pipeline()?.clone();
+    let filter = dead(params.without_blanks().filter()?)?;
+    let queries = api.handles()?.queries.clone();
     // Read before the answer begins, so that the usual failures get a status of their own.
-    let first = page(&pipeline, &filter, BATCH, String::new()).await?;
-    let later = stream::try_unfold((pipeline, filter, first.next), |(pipeline, filter, cursor)| async {
+    let first = page(&queries, &filter, BATCH, String::new()).await?;
+    let later = stream::try_unfold((queries, filter, first.next), |(queries, filter, cursor)| async {
         if cursor.is_empty() {
             return Ok(None);
         }
-        let Page { records, next } = page(&pipeline, &filter, BATCH, cursor).await?;
-        Ok::<_, Problem>(Some((stream::iter(records).map(Ok::<_, Problem>), (pipeline, filter, next))))
+        let Page { records, next } = page(&queries, &filter, BATCH, cursor).await?;
+        Ok::<_, Problem>(Some((stream::iter(records).map(Ok::<_, Problem>), (queries, filter, next))))
     });
     let lines = stream::iter(first.records).map(Ok).chain(later.try_flatten()).and_then(move |record| {
         let api = Arc::clone(&api);
@@ -95,12 +96,12 @@ async fn export_line(api: &Api, record: Record) -> Result<Bytes> {
     let payload = payload.unwrap_or_default();
     // The payload, its encoding, and the line that holds both.
     let mut share = api.memory.share(payload.size().saturating_mul(3)).await?;
-    let job = api.pipeline()?.describe(record).await?;
+    let job = api.handles()?.bodies.describe(record).await?;
     // A line cannot hold a payload's own line breaks, nor the white space around it.
     let is_exact = |json: &str| json.len() as u64 == payload.size() && !json.contains(['\n', '\r']);
     let bytes = match &job.payload {
         Some(json) if is_exact(json.get()) => None,
-        _ => api.pipeline()?.load(&payload).await?,
+        _ => api.handles()?.bodies.load(&payload).await?,
     };
     let exported = Exported {
         job,
@@ -143,10 +144,10 @@ pub(super) async fn replay(
     let mut cursor = String::new();
     while let Some(limit) = work.next_batch().await? {
         let Page { records, next } =
-            page(work.pipeline, &filter, limit, cursor).await.map_err(|error| work.stopped(error))?;
-        let pipeline = work.pipeline.clone();
+            page(&work.handles.queries, &filter, limit, cursor).await.map_err(|error| work.stopped(error))?;
+        let handles = Arc::clone(work.handles);
         let batch =
-            async move { join_all(records.iter().map(|record| pipeline.replay_record(record))).await };
+            async move { join_all(records.iter().map(|record| handles.control.replay_record(record))).await };
         let replays = uninterrupted(batch).await.map_err(|error| work.stopped(error))?;
         work.advance(replays.iter().flatten().count() as u64);
         if let Some(error) = replays.into_iter().find_map(Result::err) {
@@ -158,7 +159,7 @@ pub(super) async fn replay(
         }
     }
     // So that the caller's next look does not find them dead. They are replayed whether or not this works.
-    let _ = catch_up(work.pipeline).await;
+    let _ = work.handles.queries.catch_up().await;
     Ok(Json(work.progress))
 }
 
@@ -187,7 +188,7 @@ pub(super) async fn purge(
     })?;
     let (mut work, filter) = Work::plan(&api, filter, &request).await?;
     while let Some(limit) = work.next_batch().await? {
-        match work.pipeline.purge(filter.clone(), limit).await.map_err(|error| work.stopped(error))? {
+        match work.handles.queries.purge(filter.clone(), limit).await.map_err(|error| work.stopped(error))? {
             0 => break,
             purged => work.advance(purged),
         }
@@ -208,7 +209,7 @@ async fn purge_seen(api: &Api, mut jobs: &[SeenJob], request: &Triage) -> Result
         && let Some(limit) = work.next_batch().await?
     {
         let (batch, rest) = jobs.split_at(jobs.len().min(limit as usize));
-        let purged = work.pipeline.purge_seen(batch.iter().map(seen).collect()).await;
+        let purged = work.handles.queries.purge_seen(batch.iter().map(seen).collect()).await;
         work.advance(purged.map_err(|error| work.stopped(error))?);
         jobs = rest;
     }
@@ -218,7 +219,7 @@ async fn purge_seen(api: &Api, mut jobs: &[SeenJob], request: &Triage) -> Result
 /// A pass through the dead jobs that matched when it began, in batches and at a set pace.
 struct Work<'a> {
     api: &'a Api,
-    pipeline: &'a Pipeline,
+    handles: &'a Arc<Handles>,
     interval: Duration,
     batch_due: Instant,
     progress: Triaged,
@@ -231,10 +232,10 @@ impl<'a> Work<'a> {
         // Without this bound, a job that dies again at once could be replayed for ever.
         let now = time::now();
         filter.until = if filter.until == 0 { now } else { filter.until.min(now) };
-        let pipeline = api.pipeline()?;
+        let queries = &api.handles()?.queries;
         // A job that the store only believes to be dead may be running again already.
-        catch_up(pipeline).await?;
-        Ok((Self::new(api, pipeline.count(filter.clone()).await?, request)?, filter))
+        queries.catch_up().await?;
+        Ok((Self::new(api, queries.count(filter.clone()).await?, request)?, filter))
     }
 
     fn new(api: &'a Api, matched: u64, request: &Triage) -> Result<Self> {
@@ -244,7 +245,7 @@ impl<'a> Work<'a> {
         }
         Ok(Self {
             api,
-            pipeline: api.pipeline()?,
+            handles: api.handles()?,
             interval: request.rate.map_or(Duration::ZERO, Rate::interval),
             batch_due: Instant::now(),
             progress: Triaged { matched, done: 0, dry_run: request.dry_run },
@@ -280,14 +281,6 @@ fn dead(filter: Filter) -> Result<wire::Filter> {
     filter.into_wire(Some(info::State::Dead))
 }
 
-async fn page(pipeline: &Pipeline, filter: &wire::Filter, limit: u32, cursor: String) -> Result<Page, Error> {
-    pipeline.list(List { filter: Some(filter.clone()), limit, cursor }).await
-}
-
-/// Returns once the store holds every event written so far, which is what a "not found" waits for.
-async fn catch_up(pipeline: &Pipeline) -> Result<(), Error> {
-    match pipeline.get_caught_up(Uuid::nil()).await {
-        Ok(_) | Err(Error::NotFound(_)) => Ok(()),
-        Err(error) => Err(error),
-    }
+async fn page(queries: &Queries, filter: &wire::Filter, limit: u32, cursor: String) -> Result<Page, Error> {
+    queries.list(List { filter: Some(filter.clone()), limit, cursor }).await
 }

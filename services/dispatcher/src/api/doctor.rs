@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{Json, extract::State};
-use jetjobs_core::{Pipeline, broker::code};
+use jetjobs_core::Error;
 use jetjobs_doctor::{Options, Scope};
 
 use super::{
-    Api, Result,
-    types::{Diagnosis, Finding, Problem},
+    state::{Api, Handles},
+    types::{Diagnosis, Finding, Problem, Result},
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -21,20 +21,14 @@ const PATIENCE: Duration = Duration::from_secs(20);
     responses((status = 200, description = "The findings, gravest first.", body = Diagnosis)),
 )]
 pub(super) async fn diagnose(State(api): State<Arc<Api>>) -> Result<Json<Diagnosis>> {
-    api.diagnosis.get(examine(api.pipeline()?)).await.map(Json)
+    api.diagnosis.get(examine(api.handles()?)).await.map(Json)
 }
 
-async fn examine(pipeline: &Pipeline) -> Result<Diagnosis> {
-    let (broker, names) = (pipeline.broker(), pipeline.names());
-    let mut streams = [&names.inbox, &names.results, &names.schedule, &names.dlq].map(String::clone).to_vec();
-    match broker.stream_info(&names.advisories).await {
-        // Another stream on this server may be the one that takes the advisories.
-        Err(error) if error.is(&[code::STREAM_NOT_FOUND]) => {}
-        found => streams.push(found.map(|_| names.advisories.clone())?),
-    }
-    let diagnose = jetjobs_doctor::diagnose(broker.client(), Scope::Streams(streams), Options::default());
-    let report =
-        broker.guarded(PATIENCE, async { Ok(diagnose.await) }).await?.map_err(Problem::unavailable)?;
+async fn examine(Handles { streams, link, .. }: &Handles) -> Result<Diagnosis> {
+    let scope = Scope::Streams(streams.carrying_jobs().await?);
+    let diagnose = jetjobs_doctor::diagnose(streams, scope, Options::default());
+    let report = link.guarded(PATIENCE, async { Ok(diagnose.await) }).await.map_err(Error::from)?;
+    let report = report.map_err(Problem::unavailable)?;
     let findings = report.findings.into_iter().map(|finding| Finding {
         code: finding.code.to_string(),
         severity: finding.severity.to_string(),

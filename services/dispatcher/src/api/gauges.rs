@@ -12,10 +12,12 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use jetjobs_core::{Pipeline, broker::StreamState, time};
+use jetjobs_core::{model::time, topology::StreamState};
 
 use super::{
-    Api, queues, status,
+    queues,
+    state::{Api, Handles},
+    status,
     types::{Queue, Stats},
 };
 
@@ -26,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub(super) async fn append(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let is_scrape = request.uri().path() == "/metrics";
     let response = next.run(request).await;
-    let (Ok(pipeline), true) = (api.pipeline(), is_scrape && response.status().is_success()) else {
+    let (Ok(handles), true) = (api.handles(), is_scrape && response.status().is_success()) else {
         return response;
     };
     let (mut head, own) = response.into_parts();
@@ -35,17 +37,16 @@ pub(super) async fn append(State(api): State<Arc<Api>>, request: Request, next: 
     let own = String::from_utf8_lossy(&own);
     // A collector in the same process reports its lag too, and a page may name a metric only once.
     let own = own.split_inclusive('\n').filter(|line| !line.contains("jetjobs_collector_lag_"));
-    let gauges = api.gauges.get(measure(pipeline)).await;
+    let gauges = api.gauges.get(measure(handles)).await;
     Response::from_parts(head, (own.collect::<String>() + &gauges).into())
 }
 
-async fn measure(pipeline: &Pipeline) -> String {
-    let (broker, names) = (pipeline.broker(), pipeline.names());
+async fn measure(handles: &Handles) -> String {
     let (stats, queues, dlq, results) = tokio::join!(
-        if_known(status::count(pipeline)),
-        if_known(queues::survey(pipeline)),
-        if_known(broker.stream_info(&names.dlq)),
-        if_known(broker.stream_info(&names.results)),
+        if_known(status::count(handles)),
+        if_known(queues::survey(handles)),
+        if_known(handles.dlq.info()),
+        if_known(handles.results.info()),
     );
     let mut page = Page::default();
     stats.inspect(|stats| page.jobs(stats));

@@ -9,12 +9,15 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
-use jetjobs_core::settings::Period;
+use jetjobs_core::model::settings::Period;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::{Api, Result, types::Problem};
+use super::{
+    state::Api,
+    types::{Filter, Problem, Result},
+};
 
 /// The size of a body that holds settings. A schedule's has a job of up to 64 KiB in it.
 const SETTINGS_BYTES: u64 = 128 << 10;
@@ -45,7 +48,7 @@ impl<S: Sync + Send> FromRequestParts<S> for Name {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let name = Path::<String>::from_request_parts(parts, state).await;
         let Path(name) = name.map_err(|_| Problem::invalid("name", "is not UTF-8"))?;
-        jetjobs_core::names::check_name("name", &name)?;
+        jetjobs_core::model::names::check_name("name", &name)?;
         Ok(Self(name))
     }
 }
@@ -91,6 +94,17 @@ impl Params {
     pub(super) fn without_blanks(mut self) -> Self {
         self.0.retain(|(_, value)| !value.is_empty());
         self
+    }
+
+    pub(super) fn filter(&self) -> Result<Filter> {
+        Ok(Filter {
+            queue: self.get("queue")?,
+            kind: self.get("kind")?,
+            error: self.get("error")?,
+            error_group: self.get("error_group")?,
+            since: self.get("since")?,
+            until: self.get("until")?,
+        })
     }
 
     pub(super) fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {

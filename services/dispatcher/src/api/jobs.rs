@@ -9,20 +9,22 @@ use axum::{
 };
 use bytes::Bytes;
 use jetjobs_core::{
-    Error, Pipeline,
-    info::{self, JobInfo},
-    settings::Period,
-    wire::{self, List, Message, Record},
+    Error,
+    model::{
+        info::{self, JobInfo},
+        settings::Period,
+        wire::{self, List, Message, Record},
+    },
+    query::Queries,
 };
 use serde::Serialize;
 use tokio::{sync::SemaphorePermit, time::timeout};
 use uuid::Uuid;
 
 use super::{
-    Api, Result,
     input::{JobId, Params},
-    types::{Filter, JobPage, Problem, schema},
-    uninterrupted,
+    state::{Api, uninterrupted},
+    types::{Filter, JobPage, Problem, Result, schema},
 };
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -45,7 +47,7 @@ const LAST_LOOK: Duration = Duration::from_secs(2);
 )]
 pub(super) async fn list(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let params = params.without_blanks();
-    let filter = Filter::from_params(&params)?.into_wire(params.get("state")?)?;
+    let filter = params.filter()?.into_wire(params.get("state")?)?;
     let limit = params.get("limit")?.unwrap_or(DEFAULT_LIMIT);
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(Problem::invalid("limit", format!("must be between 1 and {MAX_LIMIT}")));
@@ -56,7 +58,7 @@ pub(super) async fn list(State(api): State<Arc<Api>>, params: Params) -> Result<
     loop {
         let cursor = page.next.take().unwrap_or_default();
         let list = List { filter: Some(filter.clone()), limit: limit - page.jobs.len() as u32, cursor };
-        let part = api.pipeline()?.list(list).await?;
+        let part = api.handles()?.queries.list(list).await?;
         bytes += part.encoded_len() as u64;
         share.resize(bytes)?;
         page.jobs.extend(part.records.into_iter().map(JobInfo::from_record));
@@ -81,7 +83,7 @@ pub(super) async fn list(State(api): State<Arc<Api>>, params: Params) -> Result<
 pub(super) async fn get(State(api): State<Arc<Api>>, JobId(id): JobId, params: Params) -> Result<Response> {
     let record = match Wait::asked_for(&api, &params)? {
         Some(wait) => wait.for_any(id).await?,
-        None => api.pipeline()?.get(id).await?,
+        None => api.handles()?.queries.get(id).await?,
     };
     api.show(record).await
 }
@@ -96,7 +98,7 @@ pub(super) async fn get(State(api): State<Arc<Api>>, JobId(id): JobId, params: P
     ),
 )]
 pub(super) async fn payload(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
-    let record = api.pipeline()?.get(id).await?;
+    let record = api.handles()?.queries.get(id).await?;
     api.download(id, record.job.and_then(|job| job.payload).unwrap_or_default()).await
 }
 
@@ -111,7 +113,7 @@ pub(super) async fn payload(State(api): State<Arc<Api>>, JobId(id): JobId) -> Re
     ),
 )]
 pub(super) async fn result(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
-    let record = api.pipeline()?.get(id).await?;
+    let record = api.handles()?.queries.get(id).await?;
     match info::State::from_wire(record.state()).unwrap_or(info::State::Queued) {
         info::State::Succeeded => {
             api.download(id, record.result.unwrap_or_else(|| wire::Body::json("null"))).await
@@ -133,8 +135,8 @@ pub(super) async fn result(State(api): State<Arc<Api>>, JobId(id): JobId) -> Res
     ),
 )]
 pub(super) async fn cancel(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
-    let pipeline = api.pipeline()?.clone();
-    let record = uninterrupted(async move { pipeline.cancel(id).await }).await??;
+    let handles = Arc::clone(api.handles()?);
+    let record = uninterrupted(async move { handles.control.cancel(id).await }).await??;
     Ok(api.show_after_change(record).await)
 }
 
@@ -151,8 +153,8 @@ pub(super) async fn cancel(State(api): State<Arc<Api>>, JobId(id): JobId) -> Res
     ),
 )]
 pub(super) async fn replay(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
-    let pipeline = api.pipeline()?.clone();
-    let record = uninterrupted(async move { pipeline.replay(id).await }).await??;
+    let handles = Arc::clone(api.handles()?);
+    let record = uninterrupted(async move { handles.control.replay(id).await }).await??;
     Ok(api.show_after_change(record).await)
 }
 
@@ -172,25 +174,25 @@ impl<'a> Wait<'a> {
     }
 
     pub(super) async fn for_accepted(self, id: Uuid) -> Result<Record> {
-        let pipeline = self.api.pipeline()?;
-        self.unless_shut_down(pipeline, id, pipeline.wait_for_accepted(id, self.patience)).await
+        let queries = &self.api.handles()?.queries;
+        self.unless_shut_down(queries, id, queries.wait_for_accepted(id, self.patience)).await
     }
 
     async fn for_any(self, id: Uuid) -> Result<Record> {
-        let pipeline = self.api.pipeline()?;
-        self.unless_shut_down(pipeline, id, pipeline.wait(id, self.patience)).await
+        let queries = &self.api.handles()?.queries;
+        self.unless_shut_down(queries, id, queries.wait(id, self.patience)).await
     }
 
     async fn unless_shut_down(
         &self,
-        pipeline: &Pipeline,
+        queries: &Queries,
         id: Uuid,
         wait: impl Future<Output = Result<Record, Error>>,
     ) -> Result<Record> {
         if let Some(record) = self.api.shutdown.run_until_cancelled(wait).await {
             return Ok(record?);
         }
-        Ok(timeout(LAST_LOOK, pipeline.get(id)).await.map_err(|_| Problem::shutting_down())??)
+        Ok(timeout(LAST_LOOK, queries.get(id)).await.map_err(|_| Problem::shutting_down())??)
     }
 }
 
@@ -201,7 +203,7 @@ impl Api {
         let bodies = payload.into_iter().chain(&record.result).filter(|body| body.is_json());
         let size = bodies.map(wire::Body::size).fold(0, u64::saturating_add).min(self.memory.total());
         let share = self.memory.share(size).await?;
-        let job = self.pipeline()?.describe(record).await?;
+        let job = self.handles()?.bodies.describe(record).await?;
         Ok(json_response(share.attach(to_json(&job, size))))
     }
 
@@ -213,7 +215,7 @@ impl Api {
 
     async fn download(&self, id: Uuid, body: wire::Body) -> Result<Response> {
         let share = self.memory.share(body.size()).await?;
-        let bytes = self.pipeline()?.load(&body).await?.ok_or(Error::NotFound(id))?;
+        let bytes = self.handles()?.bodies.load(&body).await?.ok_or(Error::NotFound(id))?;
         let fixed = HeaderValue::from_static;
         // The submitter chose these bytes and their type. A browser must not run them as a page of ours.
         let headers = [

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use jetjobs_runtime::Config;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Result, types::Problem};
+use super::types::{Problem, Result};
 
 /// Memory is counted in whole units, rounded down: large bodies can never crowd out ordinary ones.
 const UNIT: u64 = 64 << 10;

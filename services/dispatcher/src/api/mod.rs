@@ -4,7 +4,6 @@ mod access;
 mod bulk;
 mod dlq;
 mod doctor;
-mod gate;
 mod gauges;
 mod input;
 mod jobs;
@@ -14,15 +13,13 @@ mod openapi;
 mod queues;
 mod recent;
 mod schedules;
+mod screen;
+mod state;
 mod status;
 mod submit;
 pub mod types;
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::Arc;
 
 use axum::{
     Router,
@@ -30,76 +27,13 @@ use axum::{
     middleware::from_fn_with_state,
     routing::{get, patch, post, put},
 };
-use jetjobs_core::Pipeline;
-use jetjobs_runtime::{Config, Health, ops};
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
+use jetjobs_runtime::{Health, ops};
 
-use self::{access::Access, memory::Memory, observe::Instruments, recent::Recent, types::Problem};
-
-type Result<T, E = Problem> = std::result::Result<T, E>;
-
-/// Makes a change of several steps in a task of its own: a handler is dropped when its client disconnects.
-async fn uninterrupted<T: Send + 'static>(change: impl Future<Output = T> + Send + 'static) -> Result<T> {
-    tokio::spawn(change).await.map_err(Problem::unavailable)
-}
-
-/// What every request can draw on.
-pub(crate) struct Api {
-    config: Config,
-    pipeline: OnceLock<Pipeline>,
-    shutdown: CancellationToken,
-    access: Access,
-    memory: Memory,
-    waiters: Semaphore,
-    instruments: Instruments,
-    document: serde_json::Value,
-    gauges: Recent<String>,
-    diagnosis: Recent<Result<types::Diagnosis>>,
-}
-
-impl Api {
-    /// Fails if the tokens cannot be read, or if there are none and `address` is open to others.
-    pub(crate) fn new(
-        config: &Config,
-        address: SocketAddr,
-        shutdown: CancellationToken,
-    ) -> anyhow::Result<Self> {
-        Ok(Self {
-            access: Access::new(config, address)?,
-            memory: Memory::new(config),
-            waiters: Semaphore::new(config.http.max_waiters.min(Semaphore::MAX_PERMITS)),
-            instruments: Instruments::new(),
-            document: openapi::document(),
-            gauges: Recent::new(Duration::from_secs(1)),
-            diagnosis: Recent::new(Duration::from_secs(2)),
-            pipeline: OnceLock::new(),
-            config: config.clone(),
-            shutdown,
-        })
-    }
-
-    /// Until this is called, whatever needs the broker is answered with 503.
-    pub(crate) fn open(&self, pipeline: Pipeline) {
-        let _ = self.pipeline.set(pipeline);
-    }
-
-    /// Why jobs cannot be taken just now, if they cannot.
-    pub(crate) fn readiness(&self) -> Result<(), String> {
-        if self.shutdown.is_cancelled() {
-            return Err("shutting down".to_owned());
-        }
-        self.pipeline().map(drop).map_err(|problem| problem.detail)
-    }
-
-    fn pipeline(&self) -> Result<&Pipeline> {
-        match self.pipeline.get() {
-            Some(pipeline) if pipeline.broker().is_connected() => Ok(pipeline),
-            Some(_) => Err(Problem::unavailable("the broker is unavailable: not connected")),
-            None => Err(Problem::unavailable("the broker has not been reached yet")),
-        }
-    }
-}
+use self::types::Problem;
+pub(crate) use self::{
+    openapi::document,
+    state::{Api, Handles},
+};
 
 pub(crate) fn router(api: &Arc<Api>, health: Health) -> Router {
     let guarded = Router::new()
@@ -123,7 +57,7 @@ pub(crate) fn router(api: &Arc<Api>, health: Health) -> Router {
         .route("/v1/workers", get(status::workers))
         .route("/v1/info", get(status::info))
         .route("/v1/doctor", get(doctor::diagnose))
-        .route_layer(from_fn_with_state(Arc::clone(api), gate::admit));
+        .route_layer(from_fn_with_state(Arc::clone(api), screen::request));
     // These need no token, so none of them may show a job or change anything.
     let public = Router::new()
         .route("/openapi.json", get(openapi::serve))
@@ -135,7 +69,7 @@ pub(crate) fn router(api: &Arc<Api>, health: Health) -> Router {
         .merge(crate::dashboard::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
-        .layer(from_fn_with_state(Arc::clone(api), observe::request))
+        .layer(from_fn_with_state(Arc::clone(&api.instruments), observe::request))
 }
 
 async fn no_such_route(uri: Uri) -> Problem {

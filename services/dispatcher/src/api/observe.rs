@@ -8,7 +8,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use jetjobs_core::{pipeline::Submitted, trace};
+use jetjobs_core::{submit::Submitted, trace};
 use opentelemetry::{
     Context, KeyValue,
     global::{self, BoxedTracer},
@@ -16,7 +16,7 @@ use opentelemetry::{
     trace::{Span, SpanBuilder, SpanKind, TraceContextExt},
 };
 
-use super::{Api, types::Problem};
+use super::types::Problem;
 
 pub(super) struct Instruments {
     requests: Counter<u64>,
@@ -88,7 +88,11 @@ pub(super) fn conclude(span: &Context, answer: &Result<Response, Problem>) {
     }
 }
 
-pub(super) async fn request(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+pub(super) async fn request(
+    State(instruments): State<Arc<Instruments>>,
+    request: Request,
+    next: Next,
+) -> Response {
     // Both labels come from short lists of ours, whatever a caller sends.
     let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str);
     let route = KeyValue::new("route", Arc::<str>::from(route));
@@ -96,8 +100,8 @@ pub(super) async fn request(State(api): State<Arc<Api>>, request: Request, next:
     let started = Instant::now();
     let response = next.run(request).await;
     let labels = [method, route, KeyValue::new("status", i64::from(response.status().as_u16()))];
-    api.instruments.requests.add(1, &labels);
-    api.instruments.request_time.record(started.elapsed().as_secs_f64(), &labels[..2]);
+    instruments.requests.add(1, &labels);
+    instruments.request_time.record(started.elapsed().as_secs_f64(), &labels[..2]);
     response
 }
 

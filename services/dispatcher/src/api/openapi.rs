@@ -1,4 +1,4 @@
-//! The OpenAPI document: what each handler says of itself, plus what the gate does to all of them.
+//! The OpenAPI document: what each handler says of itself, plus what the screening does to all of them.
 
 use std::sync::Arc;
 
@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use super::{
-    Api,
     access::roles_for,
-    bulk, dlq, doctor, jobs, queues, schedules, status, submit,
+    bulk, dlq, doctor, jobs, queues, schedules,
+    state::Api,
+    status, submit,
     types::{Problem, schema},
 };
 
@@ -62,7 +63,7 @@ const REFUSALS: [(&str, &str); 5] = [
 const BODY_REFUSALS: [(&str, &str); 3] =
     [("408", "The body stalled."), ("413", "The body is too large."), ("415", "The body is compressed.")];
 
-pub(super) fn document() -> Value {
+pub(crate) fn document() -> Value {
     let mut document = json!(Handlers::openapi());
     document["components"]["securitySchemes"] = json!({
         "token": { "type": "http", "scheme": "bearer", "description": "Needed only if the dispatcher has tokens." },
@@ -97,7 +98,7 @@ fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
     object.as_object_mut().into_iter().flatten()
 }
 
-/// The gate refuses any other, so a parameter that is not documented cannot be used.
+/// Any other is refused, so a parameter that is not documented cannot be used.
 pub(super) fn query_parameters<'a>(document: &'a Value, method: &Method, route: &str) -> Vec<&'a str> {
     let parameters = document["paths"][route][method.as_str().to_lowercase()]["parameters"].as_array();
     let in_query = parameters.into_iter().flatten().filter(|parameter| parameter["in"] == "query");

@@ -10,17 +10,19 @@ use axum::{
 };
 use futures_util::future::join_all;
 use jetjobs_core::{
-    Pipeline,
-    names::{DEFAULT_QUEUE, queue_consumer},
-    pipeline::WorkerInfo,
-    settings::{Period, QueueRecord, QueueSettings},
-    time,
+    model::{
+        names::DEFAULT_QUEUE,
+        settings::{Period, QueueRecord, QueueSettings},
+        time,
+    },
+    query::WorkerInfo,
+    topology::Consumer,
 };
 
 use super::{
-    Api, Result,
     input::Name,
-    types::{Problem, Queue, QueueChange, Queues, schema},
+    state::{Api, Handles},
+    types::{Problem, Queue, QueueChange, Queues, Result, schema},
 };
 
 /// List the queues
@@ -29,7 +31,7 @@ use super::{
     responses((status = 200, description = "Every queue, by name.", body = Queues)),
 )]
 pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Queues>> {
-    let queues = survey(api.pipeline()?).await?;
+    let queues = survey(api.handles()?).await?;
     Ok(Json(Queues { queues }))
 }
 
@@ -50,10 +52,10 @@ pub(super) async fn change(
     body: Body,
 ) -> Result<Json<Queue>> {
     let change: QueueChange = api.read_json(&headers, body).await?;
-    let pipeline = api.pipeline()?;
-    let record = pipeline.update_queue(&name, |record| change.apply(&mut record.live)).await?;
+    let handles = api.handles()?;
+    let record = handles.queues.update(&name, |record| change.apply(&mut record.live)).await?;
     tracing::info!(queue = name, change = %serde_json::json!(change), "changed a queue");
-    let (load, workers) = tokio::join!(load(pipeline, &name), pipeline.workers());
+    let (load, workers) = tokio::join!(load(handles.queues.consumer(&name)), handles.roster.workers());
     Ok(Json(describe(name, &record, load.ok().flatten(), &workers?)))
 }
 
@@ -70,26 +72,28 @@ pub(super) async fn change(
     ),
 )]
 pub(super) async fn remove(State(api): State<Arc<Api>>, Name(name): Name) -> Result<StatusCode> {
-    let pipeline = api.pipeline()?;
-    if !pipeline.settings().borrow().queues.contains_key(&name) {
+    let handles = api.handles()?;
+    if !handles.queues.contains(&name) {
         return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no queue {name}")));
     }
     // Its next job would bring it back without the limits that were configured for it.
     if name == DEFAULT_QUEUE || api.config.queues.contains_key(&name) {
         return Err(Problem::new(StatusCode::CONFLICT, format!("queue {name} is part of the configuration")));
     }
-    pipeline.remove_queue(&name).await?;
+    handles.queues.remove(&name).await?;
     tracing::info!(queue = name, "removed a queue");
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Every queue. It fails only if the broker says nothing about any of them.
-pub(super) async fn survey(pipeline: &Pipeline) -> Result<Vec<Queue>> {
-    let queues = pipeline.settings().borrow().queues.clone();
-    let (loads, workers) =
-        tokio::join!(join_all(queues.keys().map(|name| load(pipeline, name))), pipeline.workers());
-    if let (Some(Err(problem)), true) = (loads.first(), loads.iter().all(Result::is_err)) {
-        return Err(problem.clone());
+pub(super) async fn survey(handles: &Handles) -> Result<Vec<Queue>> {
+    let queues = handles.queues.settings().borrow().queues.clone();
+    let (loads, workers) = tokio::join!(
+        join_all(queues.keys().map(|name| load(handles.queues.consumer(name)))),
+        handles.roster.workers()
+    );
+    if let (Some(Err(error)), true) = (loads.first(), loads.iter().all(Result::is_err)) {
+        return Err(error.clone().into());
     }
     let workers = workers?;
     let queues = queues.into_iter().zip(loads);
@@ -106,21 +110,16 @@ struct Load {
 }
 
 /// Gives nothing while the queue's consumer is missing.
-async fn load(pipeline: &Pipeline, queue: &str) -> Result<Option<Load>> {
-    let (broker, names) = (pipeline.broker(), pipeline.names());
-    let Some(consumer) = broker.consumer_info(&names.inbox, &queue_consumer(queue)).await? else {
-        return Ok(None);
-    };
-    let oldest = match consumer.num_pending {
+async fn load(consumer: Consumer) -> jetjobs_core::Result<Option<Load>> {
+    let Some(info) = consumer.info().await? else { return Ok(None) };
+    let oldest = match info.num_pending {
         0 => None,
-        _ => {
-            broker.next_message(&names.inbox, &names.queue(queue), consumer.delivered.stream_seq + 1).await?
-        }
+        _ => consumer.stream().next(consumer.filter(), info.delivered.stream_seq + 1).await?,
     };
     Ok(Some(Load {
-        ready: consumer.num_pending,
-        running: consumer.num_ack_pending,
-        oldest_age_seconds: oldest.map(|oldest| time::between(oldest.stored_at, time::now()).as_secs_f64()),
+        ready: info.num_pending,
+        running: info.num_ack_pending,
+        oldest_age_seconds: oldest.map(|oldest| time::between(oldest.stored_at(), time::now()).as_secs_f64()),
     }))
 }
 

@@ -10,11 +10,10 @@ use axum::{
 };
 
 use super::{
-    Api, Result,
     input::Name,
-    types::{Problem, Schedule, ScheduleInfo, Schedules, schema},
+    state::Api,
+    types::{Problem, Result, Schedule, ScheduleInfo, Schedules, schema},
 };
-use crate::background::cron;
 
 /// List the schedules
 #[utoipa::path(
@@ -22,7 +21,7 @@ use crate::background::cron;
     responses((status = 200, description = "Every schedule, by name.", body = Schedules)),
 )]
 pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Schedules>> {
-    Ok(Json(Schedules { schedules: cron::list(api.pipeline()?).await? }))
+    Ok(Json(Schedules { schedules: api.handles()?.crontab.list().await? }))
 }
 
 /// Create or replace a schedule
@@ -39,7 +38,7 @@ pub(super) async fn put(
     body: Body,
 ) -> Result<Json<ScheduleInfo>> {
     let schedule = api.read_json(&headers, body).await?;
-    let schedule = cron::put(api.pipeline()?, &name, schedule).await?;
+    let schedule = api.handles()?.crontab.put(&name, schedule).await?;
     tracing::info!(schedule = name, cron = ?schedule.cron, "set a schedule");
     Ok(Json(schedule))
 }
@@ -56,7 +55,7 @@ pub(super) async fn put(
     ),
 )]
 pub(super) async fn remove(State(api): State<Arc<Api>>, Name(name): Name) -> Result<StatusCode> {
-    if !cron::remove(api.pipeline()?, &name).await? {
+    if !api.handles()?.crontab.remove(&name).await? {
         return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no schedule {name}")));
     }
     tracing::info!(schedule = name, "removed a schedule");

@@ -7,11 +7,11 @@ use axum::{
     extract::State,
     http::{HeaderMap, Method},
 };
-use jetjobs_core::{Pipeline, info};
+use jetjobs_core::{Error, model::info};
 
 use super::{
-    Api, Result,
-    types::{Counts, Info, Lag, Stats, Workers},
+    state::{Api, Handles},
+    types::{Counts, Info, Lag, Result, Stats, Workers},
 };
 
 /// Count the jobs kept, by state and by queue
@@ -20,7 +20,7 @@ use super::{
     responses((status = 200, description = "The counts.", body = Stats)),
 )]
 pub(super) async fn stats(State(api): State<Arc<Api>>) -> Result<Json<Stats>> {
-    count(api.pipeline()?).await.map(Json)
+    count(api.handles()?).await.map(Json)
 }
 
 /// List the workers, and what each is running
@@ -29,11 +29,10 @@ pub(super) async fn stats(State(api): State<Arc<Api>>) -> Result<Json<Stats>> {
     responses((status = 200, description = "The workers that answered within a quarter of a second.", body = Workers)),
 )]
 pub(super) async fn workers(State(api): State<Arc<Api>>) -> Result<Json<Workers>> {
-    let pipeline = api.pipeline()?;
+    let handles = api.handles()?;
     // Silence means "no workers" only if the broker is answering.
-    let (workers, inbox) =
-        tokio::join!(pipeline.workers(), pipeline.broker().stream_info(&pipeline.names().inbox));
-    inbox?;
+    let (workers, stream) = tokio::join!(handles.roster.workers(), handles.results.info());
+    stream.map_err(Error::from)?;
     Ok(Json(Workers { workers: workers? }))
 }
 
@@ -56,11 +55,11 @@ pub(super) async fn info(
     }))
 }
 
-pub(super) async fn count(pipeline: &Pipeline) -> Result<Stats> {
-    let stored = pipeline.stats().await?;
+pub(super) async fn count(handles: &Handles) -> Result<Stats> {
+    let stored = handles.queries.stats().await?;
     let zeros: Counts = info::State::ALL.iter().map(|state| (*state, 0)).collect();
     let queues: BTreeMap<_, _> =
-        pipeline.settings().borrow().queues.keys().map(|name| (name.clone(), zeros.clone())).collect();
+        handles.queues.names().into_iter().map(|name| (name, zeros.clone())).collect();
     let mut stats = Stats {
         counts: zeros.clone(),
         queues,

@@ -10,20 +10,18 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use jetjobs_core::{
-    Start, Submission,
-    pipeline::{Origin, Submitted},
-    settings::Period,
-    wire,
+    model::{Start, Submission, settings::Period, wire},
+    submit::{Origin, Submitted},
 };
 use opentelemetry::Context;
 use serde_json::value::RawValue;
 
 use super::{
-    Api, Result,
     input::Params,
     jobs::Wait,
     observe,
-    types::{Accepted, NewJob, Problem, schema},
+    state::Api,
+    types::{Accepted, NewJob, Problem, Result, schema},
 };
 
 pub(super) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
@@ -150,7 +148,7 @@ async fn store<'a>(
     {
         return Err(Problem::invalid("key", format!("differs from the {IDEMPOTENCY_KEY} header")));
     }
-    Ok((api.pipeline()?.submit(submission, Origin::Within(span)).await?, wait))
+    Ok((api.handles()?.submitter.submit(submission, Origin::Within(span)).await?, wait))
 }
 
 /// The job is stored, so nothing that goes wrong from here on may turn the answer into an error.

@@ -1,68 +1,109 @@
-//! Messages that the server has given up on.
+//! Messages that no consumer will deliver.
 //!
-//! Our consumers never give up, so there are none unless someone has set `max_deliver` on one. The
-//! setting is put right elsewhere, but that brings back nothing: each message must be moved on.
+//! Our consumers never give up, so there are none unless someone has set `max_deliver` on one, or has
+//! published to a subject that cannot be a queue. The setting is put right elsewhere, but that brings
+//! back nothing: each message must be moved on.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use async_nats::{HeaderMap, header};
 use jetjobs_core::{
-    Error, Result,
-    broker::{Delivery, Stored},
-    names::{COLLECTOR, FORWARDER, queue_consumer},
-    pipeline::Hop,
-    wire::{Event, Job, State},
+    Result,
+    flow::{Hop, Intake, Mover, Prepared},
+    lifecycle::is_spent,
+    model::names::{Names, check_name},
+    query::Queries,
+    queues::{Cancellations, Queues},
+    topology::{Advisories, Advisory, Connection, Consumer, Delivery, Stored, Stream, Streams},
 };
 
-use super::{
-    advisories::{self, Advisory},
-    forwarder::Forwarder,
-    sweep::MOVES_PER_SWEEP,
-};
+use super::forwarder::Forwarder;
 
-pub(super) struct Backstop<'a> {
-    forwarder: &'a Forwarder,
-    /// By holder and subject, the last advisory that was dealt with.
+/// One step moves at most this many messages, so that the sweep's other steps get their turn.
+const MOVES_PER_SWEEP: usize = 2000;
+
+pub(super) struct Backstop {
+    forwarder: Arc<Forwarder>,
+    streams: Streams,
+    inbox: Stream,
+    names: Arc<Names>,
+    queues: Queues,
+    intake: Intake,
+    mover: Mover,
+    queries: Queries,
+    /// By keeper and subject, the last advisory that was dealt with.
     advisories_read: HashMap<(String, String), u64>,
     /// By consumer, the sequence up to which nothing was in flight at the last search.
     settled_before: HashMap<String, u64>,
 }
 
-impl<'a> Backstop<'a> {
-    pub(super) fn new(forwarder: &'a Forwarder) -> Self {
-        Self { forwarder, advisories_read: HashMap::new(), settled_before: HashMap::new() }
+impl Backstop {
+    pub(super) fn new(
+        connection: &Connection,
+        queues: &Queues,
+        cancellations: &Cancellations,
+        mover: &Mover,
+        forwarder: &Arc<Forwarder>,
+    ) -> Self {
+        Self {
+            forwarder: Arc::clone(forwarder),
+            streams: connection.streams().clone(),
+            inbox: connection.inbox(),
+            names: Arc::clone(connection.names()),
+            queues: queues.clone(),
+            intake: Intake::new(connection, queues, cancellations),
+            mover: mover.clone(),
+            queries: Queries::new(connection),
+            advisories_read: HashMap::new(),
+            settled_before: HashMap::new(),
+        }
+    }
+
+    /// The server confirms a publish to any queue's subject, whether or not a consumer reads it.
+    pub(super) async fn cover_subjects(&self) -> Result<()> {
+        for subject in self.inbox.subjects(&self.names.queue("*")).await?.keys() {
+            let queue = Names::queue_of(subject);
+            let Err(reason) = check_name("queue", queue).and_then(|()| self.queues.check_room_for(queue))
+            else {
+                self.queues.ensure(queue).await?;
+                continue;
+            };
+            let mut sequence = 1;
+            for _ in 0..MOVES_PER_SWEEP {
+                let Some(message) = self.inbox.next(subject, sequence).await? else { break };
+                sequence = message.sequence + 1;
+                // The subject can itself be a wildcard, and then matches its healthy neighbours.
+                if message.subject == *subject {
+                    let delivery = Delivery::from_stored(&self.inbox, message);
+                    self.mover
+                        .hop(&mut self.intake.reject(&delivery, &reason).await?, &delivery.receipt)
+                        .await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Moves on the messages that advisories name. This works however busy the consumer is.
     pub(super) async fn follow_advisories(&mut self) -> Result<()> {
-        let pipeline = &self.forwarder.pipeline;
-        let names = pipeline.names();
-        // Events first, here and in the search: a job is only moved on once the store has caught up.
-        let streams = [&*names.results, &*names.schedule, &*names.inbox];
-        for (stream, holder) in streams.into_iter().zip(advisories::holders(pipeline, streams).await?) {
-            let place = (holder, advisories::subjects(stream));
+        // Events come first, here and in the search: a job is only moved on once the store has caught up.
+        for Advisories { about, keeper, filter } in Advisories::ensure(&self.streams).await? {
+            let place = (keeper.name().to_owned(), filter);
             for _ in 0..MOVES_PER_SWEEP {
                 let from = self.advisories_read.get(&place).map_or(1, |read| read + 1);
-                let Some(notice) = pipeline.broker().next_message(&place.0, &place.1, from).await? else {
-                    break;
-                };
-                self.follow(stream, &notice).await?;
+                let Some(notice) = keeper.next(&place.1, from).await? else { break };
+                self.follow(&about, &notice).await?;
                 self.advisories_read.insert(place.clone(), notice.sequence);
             }
         }
         Ok(())
     }
 
-    async fn follow(&self, stream: &str, notice: &Stored) -> Result<()> {
-        let broker = self.forwarder.pipeline.broker();
+    async fn follow(&self, stream: &Stream, notice: &Stored) -> Result<()> {
         let Ok(advisory) = serde_json::from_slice::<Advisory>(&notice.payload) else { return Ok(()) };
-        let message = broker.next_message(stream, ">", advisory.stream_seq).await?;
-        let Some(message) = message.filter(|message| message.sequence == advisory.stream_seq) else {
-            return Ok(());
-        };
+        let Some(message) = stream.message(advisory.stream_seq).await? else { return Ok(()) };
         // A consumer that was made since has started over, and may have this message in flight.
-        match broker.consumer_info(stream, &advisory.consumer).await? {
-            Some(consumer) if consumer.created.as_microsecond() < notice.stored_at => {
+        match stream.consumer(&advisory.consumer).await? {
+            Some(consumer) if consumer.created < notice.time => {
                 self.move_on(stream, message, advisory.deliveries).await
             }
             _ => Ok(()),
@@ -71,74 +112,49 @@ impl<'a> Backstop<'a> {
 
     /// Moves on the messages that a consumer has passed and no longer waits for, since advisories get lost.
     pub(super) async fn search(&mut self) -> Result<()> {
-        let pipeline = &self.forwarder.pipeline;
-        let (broker, names) = (pipeline.broker(), pipeline.names());
-        let queues = pipeline
-            .queue_names()
-            .into_iter()
-            .map(|queue| (&names.inbox, queue_consumer(&queue), names.queue(&queue)));
-        let others = [
-            (&names.results, COLLECTOR.to_owned(), names.events()),
-            (&names.schedule, FORWARDER.to_owned(), self.forwarder.consumer().filter),
-        ];
-        for (stream, consumer, filter) in others.into_iter().chain(queues) {
-            let Some(info) = broker.consumer_info(stream, &consumer).await? else { continue };
-            let settled = if info.num_ack_pending == 0 { info.delivered } else { info.ack_floor }.stream_seq;
+        let mut consumers = vec![Consumer::collector(&self.streams), self.forwarder.consumer.clone()];
+        consumers.extend(self.queues.names().iter().map(|queue| self.queues.consumer(queue)));
+        for consumer in consumers {
+            let Some(info) = consumer.info().await? else { continue };
             // It takes two searches, because a message that was just acked is not removed at once.
-            let settled = self.settled_before.insert(consumer, settled).unwrap_or(0).min(settled);
+            let settled = info.done_up_to();
+            let settled = self.settled_before.insert(info.name, settled).unwrap_or(0).min(settled);
             let mut sequence = 1;
             for _ in 0..MOVES_PER_SWEEP {
-                let message = broker.next_message(stream, &filter, sequence).await?;
+                let message = consumer.stream().next(consumer.filter(), sequence).await?;
                 let Some(message) = message.filter(|message| message.sequence <= settled) else { break };
                 sequence = message.sequence + 1;
-                self.move_on(stream, message, 1).await?;
+                self.move_on(consumer.stream(), message, 1).await?;
             }
         }
         Ok(())
     }
 
-    async fn move_on(&self, stream: &str, message: Stored, deliveries: u32) -> Result<()> {
-        let pipeline = &self.forwarder.pipeline;
-        tracing::warn!(
-            stream,
-            sequence = message.sequence,
-            "moving on a message that the server had given up on"
-        );
+    async fn move_on(&self, stream: &Stream, message: Stored, deliveries: u32) -> Result<()> {
+        let (name, sequence) = (stream.name(), message.sequence);
+        tracing::warn!(stream = name, sequence, "moving on a message that the server had given up on");
         let delivery =
             Delivery { count: deliveries.saturating_add(1), ..Delivery::from_stored(stream, message) };
-        if stream == pipeline.names().inbox {
+        if name == self.names.inbox {
             self.requeue(&delivery).await
-        } else if stream == pipeline.names().schedule {
-            self.forwarder.forward(&delivery).await
+        } else if name == self.names.schedule {
+            self.forwarder.forward(&[delivery], |_| true).await
         } else {
-            let mut headers = HeaderMap::new();
-            headers.insert(header::NATS_MESSAGE_ID, format!("again.{}", delivery.sequence));
-            pipeline.broker().publish(delivery.subject, Some(headers), delivery.payload).await?;
-            Ok(pipeline.broker().ack(&delivery.receipt).await?)
+            let id = format!("again.{sequence}");
+            stream.publish(delivery.subject.to_string(), &[("Nats-Msg-Id", &id)], delivery.payload).await?;
+            Ok(delivery.receipt.ack().await?)
         }
     }
 
     async fn requeue(&self, delivery: &Delivery) -> Result<()> {
-        let Forwarder { pipeline, cancellations } = self.forwarder;
-        let Some(job) = pipeline.take_in(delivery, cancellations).await? else { return Ok(()) };
-        let mut hop = Hop { event: None, next: None };
-        if !self.has_moved_on(&job).await? {
-            hop.next = Some(Job {
-                lost_leases: job.lost_leases.saturating_add(delivery.count - 1),
-                ..job.next_step()
-            });
-            hop.event = Some(Event { delivery: delivery.count, ..Event::new(job, State::Queued) });
-        }
-        pipeline.hop(&mut hop, &delivery.receipt).await
-    }
-
-    /// A server that is killed between an ack and its removal leaves a message whose work is done.
-    async fn has_moved_on(&self, job: &Job) -> Result<bool> {
-        let record = match self.forwarder.pipeline.get_caught_up(job.uuid()).await {
-            Err(Error::NotFound(_)) => return Ok(false),
-            record => record?,
+        let mut hop = match self.intake.prepare(delivery).await? {
+            Prepared::Diverted(hop) => *hop,
+            Prepared::Job(job) => match self.queries.find(job.uuid(), true).await? {
+                // A server that is killed between an ack and its removal leaves a message whose work is done.
+                Some(record) if is_spent(&record, &job) => Hop::default(),
+                _ => Hop::put_back(*job, delivery.count, Duration::ZERO),
+            },
         };
-        let stored = record.job.as_ref().map_or((0, 0), |stored| (stored.replay, stored.step));
-        Ok(stored > (job.replay, job.step) || (stored.0 == job.replay && record.state().is_end()))
+        self.mover.hop(&mut hop, &delivery.receipt).await
     }
 }

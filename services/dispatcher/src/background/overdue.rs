@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    Result,
-    broker::{Delivery, Stored},
-    time,
-};
+use jetjobs_core::{Result, model::time, topology::Stored};
 use jiff::Timestamp;
 
 use super::forwarder::Forwarder;
@@ -20,20 +16,17 @@ const MOST_PAGES: usize = 50;
 
 /// Forwards the overdue jobs among those that follow `cursor`.
 pub(super) async fn forward(forwarder: &Forwarder, cursor: &mut u64) -> Result<()> {
-    let (broker, names) = (forwarder.pipeline.broker(), forwarder.pipeline.names());
     let mut quiet_pages = 0;
     for _ in 0..MOST_PAGES {
-        let page = broker.scan(&names.schedule, &names.waiting(">"), *cursor + 1, PAGE).await?;
-        *cursor = page.last().map_or(0, |last| last.sequence);
-        quiet_pages += 1;
-        for schedule in page.into_iter().filter(is_overdue) {
-            quiet_pages = 0;
-            // The page may have come from a replica that has not heard of the firing yet.
-            if let Some(schedule) = broker.last_message(&names.schedule, &schedule.subject).await? {
-                tracing::warn!(subject = schedule.subject, "forwarding a job whose schedule did not fire");
-                forwarder.forward(&Delivery::from_stored(&names.schedule, schedule)).await?;
-            }
+        let page = forwarder.schedule.waiting(*cursor + 1, PAGE).await?;
+        *cursor = page.last().map_or(0, |(last, _)| last.sequence);
+        let mut overdue = Vec::new();
+        for (job, _) in page.iter().filter(|(job, due)| is_overdue(job, *due)) {
+            tracing::warn!(subject = job.subject, "forwarding a job whose schedule did not fire");
+            overdue.extend(forwarder.schedule.fire_by_hand(job).await?);
         }
+        quiet_pages = if overdue.is_empty() { quiet_pages + 1 } else { 0 };
+        forwarder.forward(&overdue, |_| true).await?;
         if *cursor == 0 || quiet_pages == QUIET_PAGES {
             break;
         }
@@ -42,8 +35,6 @@ pub(super) async fn forward(forwarder: &Forwarder, cursor: &mut u64) -> Result<(
 }
 
 /// A message with no time on it will never fire either.
-fn is_overdue(schedule: &Stored) -> bool {
-    let header = schedule.headers.as_ref().and_then(|headers| headers.get("Nats-Schedule"));
-    let due = header.and_then(|header| header.as_str().strip_prefix("@at ")?.parse::<Timestamp>().ok());
-    time::between(due.map_or(0, Timestamp::as_microsecond).max(schedule.stored_at), time::now()) > OVERDUE
+fn is_overdue(job: &Stored, due: Option<Timestamp>) -> bool {
+    time::between(due.unwrap_or_default().max(job.time).as_microsecond(), time::now()) > OVERDUE
 }

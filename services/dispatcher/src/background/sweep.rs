@@ -1,98 +1,81 @@
 //! The periodic look for what no event will announce.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jetjobs_core::{
     Error, Result,
-    broker::Delivery,
-    names::{Names, check_name},
+    flow::{Copies, Mover},
+    queues::{Cancellations, Queues},
+    topology::{Bucket, Connection, Link, Streams},
 };
 
-use super::{backstop::Backstop, cancellations, cron, forwarder::Forwarder, overdue};
+use super::{backstop::Backstop, cancellations::remove_needless, forwarder::Forwarder, overdue};
 
 const EVERY: Duration = Duration::from_secs(5);
-/// One step of a sweep moves at most this many messages, so that the other steps get their turn.
-pub(super) const MOVES_PER_SWEEP: usize = 2000;
 
-pub(super) struct Sweeper<'a> {
-    forwarder: &'a Forwarder,
-    /// The latest failure of each step, so that a lasting one is logged once.
-    failures: HashMap<&'static str, Error>,
+pub(crate) struct Sweeper {
+    forwarder: Arc<Forwarder>,
+    backstop: Backstop,
+    link: Link,
+    streams: Streams,
+    queues: Queues,
+    cancels: Bucket,
+    copies: Copies,
 }
 
-impl<'a> Sweeper<'a> {
-    pub(super) fn new(forwarder: &'a Forwarder) -> Self {
-        Self { forwarder, failures: HashMap::new() }
+impl Sweeper {
+    pub(crate) fn new(
+        connection: &Connection,
+        queues: &Queues,
+        cancellations: &Cancellations,
+        mover: &Mover,
+        forwarder: &Arc<Forwarder>,
+    ) -> Self {
+        Self {
+            forwarder: Arc::clone(forwarder),
+            backstop: Backstop::new(connection, queues, cancellations, mover, forwarder),
+            link: connection.link(),
+            streams: connection.streams().clone(),
+            queues: queues.clone(),
+            cancels: connection.cancels(),
+            copies: Copies::new(connection),
+        }
     }
 
-    pub(super) async fn run(mut self) {
-        let forwarder = self.forwarder;
-        let pipeline = &forwarder.pipeline;
-        let mut backstop = Backstop::new(forwarder);
+    pub(crate) async fn run(mut self) {
+        // The latest failure of each step, so that a lasting one is logged once.
+        let mut failures: HashMap<&str, Error> = HashMap::new();
+        let mut note = |step, result: Result<()>| match result {
+            Ok(()) => drop(failures.remove(step)),
+            Err(error) if failures.get(step) == Some(&error) => {}
+            Err(error) => {
+                tracing::warn!(%error, "cannot sweep {step}");
+                failures.insert(step, error);
+            }
+        };
         let (mut schedule_cursor, mut cancels_cursor) = (0, 0);
         loop {
-            if pipeline.broker().is_connected() {
-                self.note("streams", pipeline.reconcile().await);
-                self.note("subjects without a consumer", self.cover_subjects().await);
-                self.note("consumers", self.reconcile_consumers().await);
-                self.note("advisories", backstop.follow_advisories().await);
-                self.note("exhausted messages", backstop.search().await);
-                self.note("overdue schedules", overdue::forward(forwarder, &mut schedule_cursor).await);
-                self.note("cron schedules", cron::mend_chains(pipeline).await);
-                self.note(
-                    "spent cancellations",
-                    cancellations::remove_spent(pipeline, &mut cancels_cursor).await,
+            if self.link.is_connected() {
+                note("streams", self.streams.reconcile().await);
+                note("subjects without a consumer", self.backstop.cover_subjects().await);
+                note("consumers", self.reconcile_consumers().await);
+                note("advisories", self.backstop.follow_advisories().await);
+                note("exhausted messages", self.backstop.search().await);
+                note("overdue schedules", overdue::forward(&self.forwarder, &mut schedule_cursor).await);
+                note("cron schedules", self.forwarder.chain.mend().await);
+                note(
+                    "cancellations",
+                    remove_needless(&self.cancels, &self.copies, &mut cancels_cursor).await,
                 );
             }
             tokio::time::sleep(EVERY).await;
         }
     }
 
-    fn note(&mut self, step: &'static str, result: Result<()>) {
-        match result {
-            Ok(()) => drop(self.failures.remove(step)),
-            Err(error) if self.failures.get(step) == Some(&error) => {}
-            Err(error) => {
-                tracing::warn!(%error, "cannot sweep {step}");
-                self.failures.insert(step, error);
-            }
-        }
-    }
-
-    /// The server confirms a publish to any queue's subject, whether or not a consumer reads it.
-    async fn cover_subjects(&self) -> Result<()> {
-        let pipeline = &self.forwarder.pipeline;
-        let names = pipeline.names();
-        for subject in pipeline.broker().subjects(&names.inbox, &names.queue("*")).await?.keys() {
-            let queue = Names::queue_of(subject);
-            let reason = match check_name("queue", queue).and_then(|()| pipeline.check_room_for(queue)) {
-                Ok(()) => {
-                    pipeline.ensure_queue(queue).await?;
-                    continue;
-                }
-                Err(reason) => reason,
-            };
-            let mut sequence = 1;
-            for _ in 0..MOVES_PER_SWEEP {
-                let Some(stray) = pipeline.broker().next_message(&names.inbox, subject, sequence).await?
-                else {
-                    break;
-                };
-                sequence = stray.sequence + 1;
-                // A stray's subject can itself be a wildcard, and then matches its healthy neighbours.
-                if stray.subject == *subject {
-                    pipeline.set_aside(&Delivery::from_stored(&names.inbox, stray), &reason).await?;
-                }
-            }
-        }
-        Ok(())
-    }
-
     async fn reconcile_consumers(&self) -> Result<()> {
-        let pipeline = &self.forwarder.pipeline;
-        let mut outcome = pipeline.reconcile_consumer(&self.forwarder.consumer()).await;
-        for queue in pipeline.queue_names() {
-            outcome = outcome.and(pipeline.reconcile_queue(&queue).await);
+        let mut outcome = self.forwarder.consumer.reconcile().await;
+        for queue in self.queues.names() {
+            outcome = outcome.and(self.queues.reconcile(&queue).await);
         }
         outcome
     }

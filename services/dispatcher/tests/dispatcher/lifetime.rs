@@ -1,6 +1,6 @@
 //! Starting, outages and shutting down.
 
-use jetjobs_broker::Server;
+use jetjobs_local_nats::Server;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 

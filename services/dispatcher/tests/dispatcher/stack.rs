@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use jetjobs::{Body, CancellationToken, Context, JobError, Worker};
-use jetjobs_broker::Server;
+use jetjobs_local_nats::Server;
 use jetjobs_runtime::Config;
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};

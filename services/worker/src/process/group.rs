@@ -3,7 +3,6 @@ use std::{
     os::unix::process::ExitStatusExt,
     process::{ExitStatus, Stdio},
     sync::Arc,
-    time::Duration,
 };
 
 use nix::{
@@ -12,10 +11,7 @@ use nix::{
 };
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use super::{Guardian, stderr::Stderr};
-
-/// How long a dead group's pipes may take to close. A process that left the group can hold them for ever.
-pub(crate) const PIPE_PATIENCE: Duration = Duration::from_secs(1);
+use super::{Guardian, PIPE_PATIENCE, stderr::Stderr};
 
 /// A process and its descendants. Dropping it kills them all.
 pub(crate) struct Group {

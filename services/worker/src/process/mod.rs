@@ -5,8 +5,12 @@ mod guardian;
 mod launcher;
 mod stderr;
 
-pub(crate) use group::{Group, PIPE_PATIENCE, describe};
+use std::time::Duration;
+
+pub(crate) use group::{Group, describe};
 pub(crate) use guardian::Guardian;
 pub(crate) use launcher::Launcher;
 
+/// How long a dead group's pipes may take to close. A process that left the group can hold them for ever.
+pub(crate) const PIPE_PATIENCE: Duration = Duration::from_secs(1);
 const SHELL: &str = "/bin/sh";

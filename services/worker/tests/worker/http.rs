@@ -11,7 +11,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, stream};
 use hmac::{Hmac, KeyInit, Mac};
 use jetjobs::{Body, JobError, testing::Trial};
-use jetjobs_broker::Port;
+use jetjobs_local_nats::Port;
 use serde_json::{Map, Value, json};
 use sha2::Sha256;
 use tokio::net::TcpListener;

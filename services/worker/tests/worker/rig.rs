@@ -6,7 +6,7 @@ use std::{
 };
 
 use jetjobs::{Body, Client, JobError, testing::Trial};
-use jetjobs_broker::Server;
+use jetjobs_local_nats::Server;
 use jetjobs_runtime::Config;
 use jetjobs_worker::Handlers;
 use nix::{

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jetjobs::Uuid;
-use jetjobs_broker::Port;
+use jetjobs_local_nats::Port;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 

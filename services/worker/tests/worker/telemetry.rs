@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Router, body::Bytes, routing::post};
-use jetjobs_broker::Port;
+use jetjobs_local_nats::Port;
 use nix::sys::signal::Signal;
 use opentelemetry_proto::tonic::{
     collector::trace::v1::ExportTraceServiceRequest, common::v1::any_value::Value::StringValue,

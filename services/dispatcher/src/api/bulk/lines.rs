@@ -5,10 +5,9 @@ use std::mem;
 use bytes::{Buf, Bytes};
 
 use crate::api::{
-    Result,
     input::BYTE_ORDER_MARK,
     memory::{Memory, Share},
-    types::Problem,
+    types::{Problem, Result},
 };
 
 /// The lines that are not blank, each with its number. `None` means that more must be fed, or the end.

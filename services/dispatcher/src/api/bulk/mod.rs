@@ -1,10 +1,10 @@
 //! Submitting many jobs in one request: JSON Lines in and out, streamed, in input order.
 //!
 //! One task per request moves lines from the [`Upload`] through a [`Window`] of submits in flight to
-//! the [`Outbox`]. It runs apart from the response, so it goes on while a client is not reading.
+//! the [`Answers`]. It runs apart from the response, so it goes on while a client is not reading.
 
+mod answers;
 mod lines;
-mod outbox;
 mod window;
 
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -16,21 +16,24 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use jetjobs_core::{Pipeline, pipeline::Origin};
+use jetjobs_core::{
+    model::Submission,
+    submit::{Origin, Submitter},
+};
 use opentelemetry::{Context, KeyValue, trace::TraceContextExt};
 use tokio::task::{coop, yield_now};
 
 use self::{
+    answers::Answers,
     lines::Lines,
-    outbox::Outbox,
     window::{Turns, Window},
 };
 use super::{
-    Api, Result,
     input::Upload,
     observe,
+    state::Api,
     submit::IDEMPOTENCY_KEY,
-    types::{BulkAnswer, NewJob, Problem},
+    types::{BulkAnswer, NewJob, Problem, Result},
 };
 
 pub(super) const JSON_LINES: &str = "application/x-ndjson";
@@ -60,18 +63,18 @@ async fn begin(api: Arc<Api>, headers: &HeaderMap, body: Body, span: Context) ->
     if headers.contains_key(IDEMPOTENCY_KEY) {
         return Err(Problem::invalid(IDEMPOTENCY_KEY, "cannot stand for many jobs: give each line a `key`"));
     }
-    let pipeline = api.pipeline()?.clone();
+    let handles = Arc::clone(api.handles()?);
     let mut upload = Upload::new(headers, body)?;
     let mut lines = Lines::new(api.max_job_bytes(), api.job_too_large(), api.memory.clone());
     // A client that sent `Expect: 100-continue` is told to go on only by a read before the answer begins.
     if headers.contains_key(header::EXPECT) {
         lines.feed(upload.next(api.config.http.body_timeout.0).await?);
     }
-    let (outbox, answers) = Outbox::new(&api.memory);
+    let (unread, answers) = Answers::new(&api.memory);
     // Tokio's budget would have every submit in the window polled in vain, 128 useful polls at a time.
     // The loop yields by itself.
     tokio::spawn(coop::unconstrained(async move {
-        let is_whole = pump(&api, &pipeline, &span, &mut upload, lines, outbox).await;
+        let is_whole = pump(&api, &handles.submitter, &span, &mut upload, lines, unread).await;
         drop(span);
         // A client that reads only after it has sent everything must get to the end of its upload.
         let patience =
@@ -86,11 +89,11 @@ async fn begin(api: Arc<Api>, headers: &HeaderMap, body: Body, span: Context) ->
 /// Says whether the upload was read to its end.
 async fn pump(
     api: &Api,
-    pipeline: &Pipeline,
+    submitter: &Submitter,
     span: &Context,
     upload: &mut Upload,
     mut lines: Lines,
-    mut outbox: Outbox,
+    mut unread: Answers,
 ) -> bool {
     let http = &api.config.http;
     let (mut window, mut turns) = (Window::new(&api.memory), Turns::default());
@@ -101,14 +104,14 @@ async fn pump(
         while stopped.is_none() && window.has_room() {
             let Some((number, line)) = lines.next() else { break };
             let size = line.as_ref().map_or(0, |line| line.len());
-            let submission = line.and_then(|line| Ok(jetjobs_core::Submission::from_json(&line)?));
+            let submission = line.and_then(|line| Ok(Submission::from_json(&line)?));
             let turn = submission.as_ref().ok().and_then(|submission| turns.take(submission));
             window.push(number, size, async move {
                 let _turn = match turn {
                     Some(turn) => Some(turn.come().await),
                     None => None,
                 };
-                Ok(pipeline.submit(submission?, Origin::LinkedTo(span)).await?)
+                Ok(submitter.submit(submission?, Origin::LinkedTo(span)).await?)
             });
         }
         let is_reading = stopped.is_none() && !lines.is_finished();
@@ -121,10 +124,10 @@ async fn pump(
             answers = window.finished(), if !window.is_empty() => {
                 api.instruments.count_submits(answers.iter().map(|(_, outcome)| outcome.as_ref()));
                 answered += answers.len() as i64;
-                outbox.send(answers);
+                unread.send(answers);
                 if is_reading {
                     // Soon enough that the connection has not been given up for stalled.
-                    stopped = outbox.room(http.body_timeout.0 / 4).await.err();
+                    stopped = unread.room(http.body_timeout.0 / 4).await.err();
                 }
             }
             piece = upload.next(patience.0), if is_reading && lines.wants_more() => match piece {
@@ -138,6 +141,6 @@ async fn pump(
     span.span().set_attribute(KeyValue::new("messaging.batch.message_count", answered));
     let Some(cause) = stopped else { return true };
     let detail = format!("{}: {}", BulkAnswer::UNREAD, cause.detail);
-    outbox.send(vec![(lines.next_number(), Err(Problem { detail, ..cause }))]);
+    unread.send(vec![(lines.next_number(), Err(Problem { detail, ..cause }))]);
     false
 }

@@ -7,12 +7,15 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
-use jetjobs_core::{Submission, names::DEFAULT_QUEUE, pipeline::Submitted};
+use jetjobs_core::{
+    model::{Submission, names::DEFAULT_QUEUE},
+    submit::Submitted,
+};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::api::{
-    Result,
     memory::{Memory, Share},
+    types::Result,
 };
 
 /// Enough to keep the broker busy while confirmations are on their way. More would not fit the CPU's cache.

@@ -1,4 +1,4 @@
-use jetjobs_core::{
+use jetjobs_core::model::{
     info::JobInfo,
     settings::{Backoff, Period},
 };

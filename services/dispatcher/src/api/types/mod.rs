@@ -1,4 +1,4 @@
-//! The JSON that the API takes and gives. A job itself is [`jetjobs_core::info::JobInfo`].
+//! The JSON that the API takes and gives. A job itself is [`jetjobs_core::model::info::JobInfo`].
 
 mod jobs;
 mod problem;
@@ -10,6 +10,7 @@ mod triage;
 
 pub use jobs::{Accepted, BulkAnswer, JobPage, NewJob};
 pub use problem::Problem;
+pub(crate) use problem::Result;
 pub use queues::{Queue, QueueChange, Queues};
 pub use schedules::{Overlap, Schedule, ScheduleInfo, Schedules};
 pub use status::{Counts, Diagnosis, Finding, Info, Lag, Role, Stats, Workers};

@@ -5,9 +5,11 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use jetjobs_core::{Error, broker::BrokerError, wire::clip};
+use jetjobs_core::{Error, model::wire::clip};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
 
 /// Both may quote the request, and an answer should not be as long as a request can be.
 const MAX_DETAIL_BYTES: usize = 1024;
@@ -82,12 +84,6 @@ impl From<Error> for Problem {
             Error::Full(_) => Self::busy(error),
             _ => Self::unavailable(error),
         }
-    }
-}
-
-impl From<BrokerError> for Problem {
-    fn from(error: BrokerError) -> Self {
-        Error::from(error).into()
     }
 }
 

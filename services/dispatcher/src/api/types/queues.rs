@@ -1,4 +1,4 @@
-use jetjobs_core::settings::{Backoff, Period, QueueSettings, Rate};
+use jetjobs_core::model::settings::{Backoff, Period, QueueSettings, Rate};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 

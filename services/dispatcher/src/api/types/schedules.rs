@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use crate::background::cron::{Overlap, Schedule, ScheduleInfo};
+pub use crate::cron::{Overlap, Schedule, ScheduleInfo};
 
 /// Every schedule.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use jetjobs_core::{info::State, pipeline::WorkerInfo};
+use jetjobs_core::{model::info::State, query::WorkerInfo};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

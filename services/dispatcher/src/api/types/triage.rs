@@ -1,6 +1,6 @@
 use std::fmt;
 
-use jetjobs_core::{
+use jetjobs_core::model::{
     info::State,
     names,
     settings::Rate,
@@ -12,8 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::{Problem, schema};
-use crate::api::{Result, input::Params};
+use super::{Problem, Result, schema};
 
 /// Which jobs are meant. A field that is not given matches every job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoParams)]
@@ -53,17 +52,6 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(in crate::api) fn from_params(params: &Params) -> Result<Self> {
-        Ok(Self {
-            queue: params.get("queue")?,
-            kind: params.get("kind")?,
-            error: params.get("error")?,
-            error_group: params.get("error_group")?,
-            since: params.get("since")?,
-            until: params.get("until")?,
-        })
-    }
-
     /// On the wire, empty and zero mean "any". Nothing that was given may turn into that.
     pub(in crate::api) fn into_wire(self, state: Option<State>) -> Result<wire::Filter> {
         self.queue.as_deref().map(|queue| names::check_name("queue", queue)).transpose()?;

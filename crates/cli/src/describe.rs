@@ -1,0 +1,114 @@
+//! Jobs in words, for people.
+
+use std::io;
+
+use jetjobs_core::model::info::{Attempt, BodyInfo, JobInfo, State};
+use jiff::Timestamp;
+use serde_json::value::RawValue;
+
+use crate::terminal::{self, age, counted, json_text, preview};
+
+/// How much of a payload or result a job's page shows.
+const BODY_CHARS: usize = 2000;
+
+/// What a job has come to, on one line: its result, its error, or when it is due.
+pub fn outcome(job: &JobInfo) -> String {
+    match (job.state, &job.error, job.run_at) {
+        (State::Succeeded, ..) => body(job.result.as_deref(), job.result_body.as_ref()),
+        (_, Some(error), _) => gist(error),
+        (_, _, Some(due)) => format!("due at {due:.0}"),
+        _ => progress(job).unwrap_or_default(),
+    }
+}
+
+/// The time from `start` to `end`.
+pub fn took(start: Option<Timestamp>, end: Option<Timestamp>) -> Option<String> {
+    Some(match end?.duration_since(start?).as_millis() {
+        ..1 => "<1ms".to_owned(),
+        millis @ ..1000 => format!("{millis}ms"),
+        millis @ ..120_000 => format!("{:.2}s", millis as f64 / 1000.0),
+        millis => terminal::roughly((millis / 1000) as i64),
+    })
+}
+
+pub fn table(jobs: &[JobInfo]) -> io::Result<()> {
+    let row = |job: &JobInfo| {
+        let attempts = job.attempts.last().map_or(0, |attempt| attempt.number);
+        [
+            job.id.to_string(),
+            job.kind.clone(),
+            job.queue.clone(),
+            job.state.to_string(),
+            attempts.to_string(),
+            age(job.created_at),
+            preview(&outcome(job)),
+        ]
+    };
+    terminal::table(
+        ["ID", "KIND", "QUEUE", "STATE", "ATTEMPTS", "AGE", "RESULT OR ERROR"],
+        jobs.iter().map(row),
+    )
+}
+
+/// All about one job.
+pub fn page(job: &JobInfo) -> io::Result<()> {
+    let reason = job.dead_reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let shown = |which: &str, text: String| match text.char_indices().nth(BODY_CHARS) {
+        Some((end, _)) => format!("{}...\n(`jetjobs job {which} {}` writes all of it)", &text[..end], job.id),
+        None => text,
+    };
+    let result = (job.state == State::Succeeded).then(|| shown("result", outcome(job)));
+    let fields = [
+        ("Id", Some(job.id.to_string())),
+        ("Kind", Some(job.kind.clone())),
+        ("Queue", Some(job.queue.clone())),
+        ("State", Some(format!("{}{reason}", job.state))),
+        ("Progress", progress(job).filter(|_| !job.state.is_end())),
+        ("Key", job.key.as_deref().map(terminal::printable)),
+        ("Created", Some(format!("{:.3} ({} ago)", job.created_at, age(job.created_at)))),
+        ("Due", job.run_at.map(|due| format!("{due:.3}"))),
+        ("Ended", job.finished_at.map(|end| format!("{end:.3} ({} ago)", age(end)))),
+        ("Replays", (job.replays > 0).then(|| job.replays.to_string())),
+        ("Trace", job.trace_id.clone()),
+        ("Payload", Some(shown("payload", body(job.payload.as_deref(), job.payload_body.as_ref())))),
+        ("Result", result),
+        ("Error", job.error.clone()),
+    ];
+    terminal::fields(fields.into_iter().filter_map(|(name, value)| Some((name, value?))))?;
+    if job.attempts.is_empty() {
+        return Ok(());
+    }
+    terminal::line("")?;
+    terminal::table(
+        ["ATTEMPT", "WORKER", "STARTED", "TOOK", "OUTCOME", "ERROR"],
+        job.attempts.iter().map(attempt),
+    )
+}
+
+fn attempt(attempt: &Attempt) -> [String; 6] {
+    let known = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    [
+        attempt.number.to_string(),
+        known(attempt.worker.clone()),
+        known(attempt.started_at.map(|start| format!("{start:.3}"))),
+        known(took(attempt.started_at, attempt.finished_at)),
+        known(attempt.outcome.map(|outcome| outcome.to_string())),
+        preview(&gist(attempt.error.as_deref().unwrap_or_default())),
+    ]
+}
+
+fn body(json: Option<&RawValue>, other: Option<&BodyInfo>) -> String {
+    match other {
+        Some(body) => format!("({} of {})", counted(body.size, "byte"), body.content_type),
+        None => json_text(&json).unwrap_or_default(),
+    }
+}
+
+fn progress(job: &JobInfo) -> Option<String> {
+    let progress = job.progress.as_ref()?;
+    Some(format!("{:.0}% {}", progress.fraction * 100.0, progress.message.as_deref().unwrap_or_default()))
+}
+
+fn gist(error: &str) -> String {
+    error.trim_start().lines().next().unwrap_or_default().to_owned()
+}

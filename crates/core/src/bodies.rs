@@ -1,0 +1,98 @@
+//! Large payloads and results, in the object store. Each object's name begins with its job's id.
+
+use bytes::Bytes;
+use jetjobs_jetstream::Objects;
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use crate::{
+    Result,
+    model::{
+        info::JobInfo,
+        wire::{Body, Job, Record},
+    },
+    topology::Connection,
+};
+
+/// A body up to this size travels inside messages. A record holds two, and must fit in one message.
+pub const INLINE_BYTES: usize = 128 << 10;
+
+/// The object store.
+pub struct Bodies(Objects);
+
+impl Bodies {
+    /// The bodies of a pipeline.
+    pub fn new(connection: &Connection) -> Self {
+        Self(connection.objects())
+    }
+
+    pub(crate) async fn spill_payload(&self, job: &mut Job) -> Result<()> {
+        let id = job.uuid();
+        match &mut job.payload {
+            Some(payload) => self.spill(id, payload).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Moves a large body of job `id` to the object store. A small one is left as it is.
+    pub async fn spill(&self, id: Uuid, body: &mut Body) -> Result<()> {
+        if body.inline.len() <= INLINE_BYTES {
+            return Ok(());
+        }
+        // Unique, so that a repeat never writes over an object that someone is reading.
+        let object = format!("{id}.{}", Uuid::now_v7());
+        if let Err(error) = Box::pin(self.0.put(&object, &body.inline)).await {
+            let _ = Box::pin(self.remove(&object)).await;
+            return Err(error.into());
+        }
+        body.object_size = std::mem::take(&mut body.inline).len() as u64;
+        body.object = object;
+        Ok(())
+    }
+
+    /// A body's bytes, wherever they are; nothing if its object has been removed.
+    pub async fn load(&self, body: &Body) -> Result<Option<Bytes>> {
+        match body.object.as_str() {
+            "" => Ok(Some(body.inline.clone())),
+            object if parse_name(object).is_some() => {
+                Ok(Box::pin(self.0.get(object, body.object_size)).await?)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// A job as users see it, with a large payload or result fetched if it is JSON.
+    pub async fn describe(&self, mut record: Record) -> Result<JobInfo> {
+        let payload = record.job.as_mut().and_then(|job| job.payload.as_mut());
+        for body in [payload, record.result.as_mut()].into_iter().flatten().filter(|body| body.is_json()) {
+            if let Some(bytes) = self.load(body).await? {
+                *body = Body::json(bytes);
+            }
+        }
+        Ok(JobInfo::from_record(record))
+    }
+
+    /// The objects of job `id`, or of all jobs: the name of each, its job, and when it was begun.
+    pub async fn list(&self, id: Option<Uuid>) -> Result<Vec<(String, Uuid, Timestamp)>> {
+        let names = self.0.names(&id.map_or(">".to_owned(), |id| format!("{id}.*"))).await?;
+        Ok(names
+            .into_iter()
+            .filter_map(|name| parse_name(&name).map(|(id, begun)| (name, id, begun)))
+            .collect())
+    }
+
+    /// Removes an object, whole or half written.
+    pub async fn remove(&self, object: &str) -> Result<()> {
+        if parse_name(object).is_some() {
+            self.0.remove(object).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Also the check that a name from an envelope is no wildcard.
+fn parse_name(object: &str) -> Option<(Uuid, Timestamp)> {
+    let (id, unique) = object.split_once('.')?;
+    let (seconds, _) = unique.parse::<Uuid>().ok()?.get_timestamp()?.to_unix();
+    Some((id.parse().ok()?, Timestamp::from_second(seconds.try_into().ok()?).ok()?))
+}

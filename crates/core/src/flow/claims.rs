@@ -1,0 +1,33 @@
+//! A resend can put two copies of a job in its queue. The first to reach a worker claims the job,
+//! and the other is dropped unrun.
+
+use bytes::Bytes;
+
+use crate::{
+    Result,
+    model::wire::Job,
+    topology::{Bucket, Connection},
+};
+
+pub(crate) struct Claims(Bucket);
+
+impl Claims {
+    pub(crate) fn new(connection: &Connection) -> Self {
+        Self(connection.keys())
+    }
+
+    /// Claims `job` for the inbox message at `sequence`. Says whether that message is the one to run.
+    pub(crate) async fn take(&self, job: &Job, sequence: u64) -> Result<bool> {
+        let (key, ours) = (key(job), Bytes::from(sequence.to_string()));
+        Ok(self.0.swap(&key, 0, ours.clone()).await?.is_some()
+            || self.0.get(&key).await?.is_none_or(|claim| claim.payload == ours))
+    }
+
+    pub(crate) async fn is_taken(&self, job: &Job) -> Result<bool> {
+        Ok(self.0.get(&key(job)).await?.is_some())
+    }
+}
+
+fn key(job: &Job) -> String {
+    format!("claim.{}.{}", job.uuid(), job.replay)
+}

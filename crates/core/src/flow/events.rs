@@ -1,0 +1,84 @@
+//! Writing events to `job-results`, in batches and without waiting for one to fill: each message
+//! carries whatever gathered while the last was in flight.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::{SetOnce, mpsc};
+
+use crate::{
+    Error, Result,
+    model::wire::{Event, EventBatch, FORMAT, Message},
+    topology::Stream,
+};
+
+const BATCH_BYTES: usize = 512 << 10;
+const BATCH_EVENTS: usize = 1000;
+/// The protobuf key of `EventBatch.events`: events are encoded straight into their batch.
+const EVENTS_FIELD: u8 = 0x0a;
+
+#[derive(Clone)]
+pub(super) struct Events {
+    batches: Arc<Mutex<VecDeque<Batch>>>,
+    wake: mpsc::Sender<()>,
+}
+
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    events: usize,
+    stored: Arc<SetOnce<Result<()>>>,
+}
+
+impl Events {
+    pub(super) fn start(results: Stream, subject: String) -> Self {
+        let batches = Arc::default();
+        let (wake, woken) = mpsc::channel(1);
+        tokio::spawn(send(results, subject, Arc::clone(&batches), woken));
+        Self { batches, wake }
+    }
+
+    pub(super) fn add(&self, event: &Event) -> impl Future<Output = Result<()>> + use<> {
+        let size = event.encoded_len();
+        let mut batches = self.batches.lock();
+        let has_room =
+            |batch: &mut Batch| batch.events < BATCH_EVENTS && batch.bytes.len() + size <= BATCH_BYTES;
+        let mut batch = batches.pop_back_if(has_room).unwrap_or_else(|| {
+            let _ = self.wake.try_send(());
+            Batch {
+                bytes: EventBatch { format: FORMAT, events: Vec::new() }.encode_to_vec(),
+                ..Batch::default()
+            }
+        });
+        batch.bytes.push(EVENTS_FIELD);
+        event.encode_length_delimited(&mut batch.bytes).expect("a Vec grows as needed");
+        batch.events += 1;
+        let stored = Arc::clone(&batch.stored);
+        batches.push_back(batch);
+        async move { stored.wait().await.clone() }
+    }
+}
+
+async fn send(
+    results: Stream,
+    subject: String,
+    batches: Arc<Mutex<VecDeque<Batch>>>,
+    mut woken: mpsc::Receiver<()>,
+) {
+    let next = || batches.lock().pop_front();
+    while woken.recv().await.is_some() {
+        while let Some(batch) = next() {
+            // No `Nats-Msg-Id`: a repeat is batched differently, and the store takes any event twice.
+            let sent = results.publish(subject.clone(), &[], batch.bytes.into()).await;
+            // Never `Full`, which promises that nothing was stored: the event's job may have been.
+            let sent = sent
+                .map(drop)
+                .map_err(|error| Error::Unavailable(format!("cannot write to job-results: {error}")));
+            if sent.is_err() {
+                // The rest would each wait out a timeout of their own.
+                batches.lock().drain(..).for_each(|waiting| drop(waiting.stored.set(sent.clone())));
+            }
+            let _ = batch.stored.set(sent);
+        }
+    }
+}

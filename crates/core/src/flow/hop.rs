@@ -1,0 +1,131 @@
+//! Moving a job: publish under a deterministic `Nats-Msg-Id`, await the confirmation, then ack.
+
+use std::{fmt::Write, sync::Arc, time::Duration};
+
+use jetjobs_jetstream::Confirmation;
+
+use super::{events::Events, schedule::Schedule};
+use crate::{
+    Error, Result, crash,
+    lifecycle::next,
+    model::{
+        names::Names,
+        time,
+        wire::{CONTENT_TYPE, ENVELOPE, Event, Job, Message, State},
+    },
+    topology::{Connection, Receipt, Stream},
+};
+
+const USUAL_ID_BYTES: usize = 56;
+
+/// What must be stored before a message may be acked. The default is nothing.
+#[derive(Debug, Default)]
+pub struct Hop {
+    /// What has happened to the job.
+    pub event: Option<Event>,
+    /// Its next copy, unless it has ended.
+    pub next: Option<Job>,
+}
+
+impl Hop {
+    /// The job has ended as `event` says.
+    pub fn end(event: Event) -> Self {
+        Self { event: Some(event), next: None }
+    }
+
+    /// Drops a copy that will not be started. The history still hears of the leases that were lost on it.
+    pub fn discard(job: Job, delivery: u32) -> Self {
+        Self {
+            event: (delivery > 1).then(|| Event { delivery, ..Event::new(job, State::Queued) }),
+            next: None,
+        }
+    }
+
+    /// Returns a copy that was not started to its queue, after `wait`.
+    pub fn put_back(job: Job, delivery: u32, wait: Duration) -> Self {
+        Self { next: Some(next::put_back(&job, delivery, time::now(), wait)), ..Self::discard(job, delivery) }
+    }
+}
+
+/// Writes events and copies of jobs. Clones share their batches of events.
+#[derive(Clone)]
+pub struct Mover {
+    events: Events,
+    inbox: Stream,
+    schedule: Schedule,
+    names: Arc<Names>,
+}
+
+impl Mover {
+    /// A mover for a pipeline.
+    pub fn new(connection: &Connection) -> Self {
+        let names = Arc::clone(connection.names());
+        let events = Events::start(connection.results(), names.events());
+        Self { events, inbox: connection.inbox(), schedule: Schedule::new(connection), names }
+    }
+
+    /// Writes `event` to `job-results`, even if the future is dropped. Awaiting it gives the confirmation.
+    pub fn record(&self, event: &Event) -> impl Future<Output = Result<()>> + use<> {
+        self.events.add(event)
+    }
+
+    /// Stores the event, then the next copy, then acks. After an error, call it again with the same `hop`.
+    ///
+    /// A crash at any point leaves the old message to be delivered again, so nothing is lost. The
+    /// event goes first, so that no run is missing from the history of a job that has moved on.
+    pub async fn hop(&self, hop: &mut Hop, receipt: &Receipt) -> Result<()> {
+        crash::point("hop-before-event");
+        if let Some(event) = &hop.event {
+            self.record(event).await?;
+            hop.event = None;
+        }
+        crash::point("hop-after-event");
+        if let Some(next) = &mut hop.next {
+            Box::pin(self.move_on(next)).await?;
+            hop.next = None;
+            crash::point("hop-after-publish");
+        }
+        Ok(receipt.ack().await?)
+    }
+
+    /// Publishes a copy of a job that was accepted earlier, and so cannot be refused.
+    async fn move_on(&self, job: &mut Job) -> Result<()> {
+        match self.enqueue(job).await {
+            Err(Error::Full(_)) if !job.must_wait() => {}
+            result => return result.map(drop),
+        }
+        // Written into the hop, so that another try takes the same way and is dropped as a repeat.
+        *job = next::detour(job, time::now(), fastrand::f64());
+        self.enqueue(job).await.map(drop)
+    }
+
+    /// Publishes `job` to its queue or, if it must wait, to the schedule.
+    pub(crate) async fn enqueue(&self, job: &Job) -> Result<Confirmation> {
+        // A repeat of this hop has the same id and is dropped; a deliberate re-run has a new one.
+        let mut id = copy_name(job);
+        let name_ends = id.len();
+        id.push_str(if job.must_wait() { ".schedule" } else { ".inbox" });
+        // Made afresh for every copy: a `Nats-*` header that came with a message must never travel on.
+        let headers = [("Nats-Msg-Id", &*id), (CONTENT_TYPE, ENVELOPE)];
+        let envelope = job.encode_to_vec().into();
+        if job.must_wait() {
+            let at = time::timestamp(job.ready_at).unwrap_or_default();
+            return Box::pin(self.schedule.keep(&id[..name_ends], at, &headers, envelope)).await;
+        }
+        self.inbox.publish(self.names.queue(&job.queue), &headers, envelope).await.map_err(
+            |error| match error.to_string().contains("per subject") {
+                true => Error::Full(format!("queue {} is full (limits.queue_depth)", job.queue)),
+                false => error.into(),
+            },
+        )
+    }
+}
+
+/// A resend can put two copies of a job in the queue. Their names must differ, or the broker could
+/// drop the one that is allowed to run.
+fn copy_name(job: &Job) -> String {
+    let mut name = String::with_capacity(USUAL_ID_BYTES);
+    let _ =
+        write!(name, "{}.{}-{}{}", job.uuid(), job.replay, job.step, if job.unclaimed { "u" } else { "" });
+    name
+}

@@ -1,0 +1,17 @@
+//! Moving a job that has been accepted, from one stream to the next.
+//!
+//! [`Intake`] says what a message is for. A [`Hop`] is what must be stored before that message may be
+//! acked, and the [`Mover`] makes it.
+
+mod claims;
+mod copies;
+mod events;
+mod hop;
+mod intake;
+mod schedule;
+
+pub(crate) use claims::Claims;
+pub use copies::Copies;
+pub use hop::{Hop, Mover};
+pub use intake::{Intake, Prepared, decode_envelope};
+pub use schedule::Schedule;

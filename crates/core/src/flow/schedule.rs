@@ -1,0 +1,90 @@
+//! The one writer of `job-schedule`, where the server keeps a message until its time.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jetjobs_jetstream::Confirmation;
+use jiff::Timestamp;
+
+use crate::{
+    Result,
+    model::names::Names,
+    topology::{Connection, Delivery, Stored, Stream},
+};
+
+const FIRES: &str = "Nats-Schedule";
+
+/// Jobs that must wait, and the alarms that remind the dispatcher of a cron schedule's next tick.
+#[derive(Clone)]
+pub struct Schedule {
+    stream: Stream,
+    names: Arc<Names>,
+}
+
+impl Schedule {
+    /// The schedule of a pipeline.
+    pub fn new(connection: &Connection) -> Self {
+        Self { stream: connection.schedule(), names: Arc::clone(connection.names()) }
+    }
+
+    /// Keeps the copy of a job that is called `copy` until `at`.
+    pub(super) async fn keep(
+        &self,
+        copy: &str,
+        at: Timestamp,
+        headers: &[(&'static str, &str)],
+        envelope: Bytes,
+    ) -> Result<Confirmation> {
+        self.write(self.names.waiting(copy), at, self.names.due(), headers, envelope).await
+    }
+
+    /// A page of the jobs that wait, from `sequence` on, each with the time at which it should fire.
+    pub async fn waiting(&self, sequence: u64, limit: usize) -> Result<Vec<(Stored, Option<Timestamp>)>> {
+        let fires = |job: &Stored| job.headers.get(FIRES)?.strip_prefix("@at ")?.parse().ok();
+        let page = self.stream.scan(&self.names.waiting(">"), sequence, limit).await?;
+        Ok(page.into_iter().map(|job| (fires(&job), job)).map(|(at, job)| (job, at)).collect())
+    }
+
+    /// A waiting job as if it had fired, unless the leader knows that it has.
+    pub async fn fire_by_hand(&self, job: &Stored) -> Result<Option<Delivery>> {
+        Ok(self.stream.last(&job.subject).await?.map(|job| Delivery::from_stored(&self.stream, job)))
+    }
+
+    /// Has `alarm` delivered to a forwarder at a cron schedule's `tick`.
+    pub async fn set_alarm(&self, cron: &str, tick: Timestamp, alarm: Bytes) -> Result<()> {
+        self.write(self.alarm_subject(cron, tick), tick, self.names.due_alarm(), &[], alarm).await.map(drop)
+    }
+
+    /// A test of whether the alarm of a cron schedule's tick is set, as of now.
+    pub async fn alarms(&self) -> Result<impl Fn(&str, Timestamp) -> bool> {
+        let subjects = self.stream.subjects(&self.names.scheduled("cron.>")).await?;
+        Ok(move |cron: &str, tick| subjects.contains_key(&self.alarm_subject(cron, tick)))
+    }
+
+    /// Removes a cron schedule's alarms.
+    pub async fn clear_alarms(&self, cron: &str) -> Result<()> {
+        Ok(self.stream.purge(&self.names.scheduled(&format!("cron.{cron}.*"))).await?)
+    }
+
+    /// Whether what has fallen due is an alarm, and not a job.
+    pub fn is_alarm(&self, due: &Delivery) -> bool {
+        *due.subject == self.names.due_alarm()
+    }
+
+    fn alarm_subject(&self, cron: &str, tick: Timestamp) -> String {
+        self.names.scheduled(&format!("cron.{cron}.{}", tick.as_second()))
+    }
+
+    async fn write(
+        &self,
+        subject: String,
+        at: Timestamp,
+        target: String,
+        headers: &[(&'static str, &str)],
+        payload: Bytes,
+    ) -> Result<Confirmation> {
+        let at = format!("@at {at}");
+        let headers = [headers, &[(FIRES, &at), ("Nats-Schedule-Target", &target)]].concat();
+        Ok(self.stream.publish(subject, &headers, payload).await?)
+    }
+}

@@ -1,0 +1,61 @@
+//! Every copy of a job but the first is made here.
+
+use std::time::Duration;
+
+use crate::model::{
+    time,
+    wire::{Job, Record, State},
+};
+
+/// A job that finds its queue full waits this long, and longer the older it is.
+const SHORTEST_DETOUR: Duration = Duration::from_secs(1);
+const LONGEST_DETOUR: Duration = Duration::from_secs(15);
+
+/// After a run that ended at `at`, and left the job in `state` for `wait`.
+pub fn after_run(job: &Job, state: State, at: i64, wait: Duration) -> Job {
+    let attempts = job.attempts + u32::from(state == State::Retrying);
+    Job { attempts, lost_leases: 0, ..waiting(unchanged(job), at, wait) }
+}
+
+/// After a delivery on which it was not started. The next copy's deliveries count from one again.
+pub fn put_back(job: &Job, delivery: u32, now: i64, wait: Duration) -> Job {
+    let next =
+        Job { lost_leases: job.lost_leases.saturating_add(delivery.saturating_sub(1)), ..unchanged(job) };
+    if wait.is_zero() { next } else { waiting(next, now, wait) }
+}
+
+/// After the broker has said that it is due. If our clock is behind, it must not go round again.
+pub fn due(job: &Job, now: i64) -> Job {
+    waiting(unchanged(job), now, Duration::ZERO)
+}
+
+/// In place of a copy that found its queue full. `chance` is a random number from 0 to 1.
+pub fn detour(job: &Job, now: i64, chance: f64) -> Job {
+    let wait = (time::between(job.created_at, now) / 8).clamp(SHORTEST_DETOUR, LONGEST_DETOUR);
+    waiting(job.clone(), now, wait.mul_f64(1.0 + chance))
+}
+
+/// The first copy of a replay: the same job, with a fresh allowance of attempts.
+pub fn replay(record: &Record, now: i64) -> Job {
+    let old = record.job.clone().unwrap_or_default();
+    let attempts = record.runs.iter().map(|run| run.number).fold(old.attempts, u32::max);
+    Job {
+        replay: old.replay.saturating_add(1),
+        step: 0,
+        attempts,
+        earlier_attempts: attempts,
+        lost_leases: 0,
+        // Whoever got no answer will ask again, perhaps after the broker has forgotten the id.
+        unclaimed: true,
+        ..waiting(old, now, Duration::ZERO)
+    }
+}
+
+/// The same job, one step on.
+pub fn unchanged(job: &Job) -> Job {
+    Job { step: job.step.saturating_add(1), ..job.clone() }
+}
+
+fn waiting(job: Job, from: i64, wait: Duration) -> Job {
+    Job { scheduled_at: from, ready_at: time::after(from, wait), ..job }
+}

@@ -1,0 +1,280 @@
+//! Jobs as users see them, in the HTTP API and in the SDK.
+
+use std::{fmt, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::{time, wire};
+
+/// Declares the public twin of a wire enum, without its "unspecified".
+macro_rules! public_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+        #[serde(rename_all = "snake_case")]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl $name {
+            /// Every value.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name that the API uses.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+
+            #[doc(hidden)]
+            pub fn from_wire(value: wire::$name) -> Option<Self> {
+                match value { wire::$name::Unspecified => None, $(wire::$name::$variant => Some(Self::$variant),)* }
+            }
+
+            #[doc(hidden)]
+            pub fn to_wire(self) -> wire::$name {
+                match self { $(Self::$variant => wire::$name::$variant,)* }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(format!("must be one of {}", [$($text),*].join(", "))),
+                }
+            }
+        }
+    };
+}
+
+public_enum! {
+    /// Where a job stands.
+    State {
+        /// Waiting for its time.
+        Scheduled = "scheduled",
+        /// Waiting for a worker.
+        Queued = "queued",
+        /// In a handler.
+        Running = "running",
+        /// Waiting for its next attempt.
+        Retrying = "retrying",
+        /// Ended with a result.
+        Succeeded = "succeeded",
+        /// Ended as a dead letter.
+        Dead = "dead",
+        /// Ended by request.
+        Cancelled = "cancelled",
+    }
+}
+
+impl State {
+    /// Whether a job in this state has ended.
+    pub fn is_end(self) -> bool {
+        self.to_wire().is_end()
+    }
+}
+
+public_enum! {
+    /// How a run ended.
+    Outcome {
+        /// The handler returned a result.
+        Succeeded = "succeeded",
+        /// The handler returned an error, or panicked.
+        Failed = "failed",
+        /// The handler ran out of time.
+        TimedOut = "timed_out",
+        /// The job was cancelled meanwhile.
+        Cancelled = "cancelled",
+        /// The worker was stopped. No attempt is used.
+        HandedBack = "handed_back",
+        /// The handler asked to be called later. No attempt is used.
+        Snoozed = "snoozed",
+        /// The worker died or lost touch with the broker. No attempt is used.
+        LeaseLost = "lease_lost",
+    }
+}
+
+public_enum! {
+    /// Why a job is dead.
+    DeadReason {
+        /// It used all its attempts.
+        Exhausted = "exhausted",
+        /// Its handler said that another attempt is pointless.
+        Permanent = "permanent",
+        /// Its worker died each time it ran.
+        Crashed = "crashed",
+        /// The message was not a job.
+        Undecodable = "undecodable",
+    }
+}
+
+/// A job and what has happened to it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Job))]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// Its id.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = "uuid"))]
+    pub id: Uuid,
+    /// The kind, which chooses the handler.
+    pub kind: String,
+    /// Its queue.
+    pub queue: String,
+    /// Where it stands.
+    pub state: State,
+    /// The payload as it was sent, unless `payload_body` stands in for it.
+    #[cfg_attr(feature = "openapi", schema(value_type = serde_json::Value))]
+    pub payload: Option<Box<RawValue>>,
+    /// The result as the handler gave it, unless `result_body` stands in for it.
+    #[cfg_attr(feature = "openapi", schema(value_type = serde_json::Value))]
+    pub result: Option<Box<RawValue>>,
+    /// Describes a payload that is not JSON, or is too large for a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_body: Option<BodyInfo>,
+    /// Describes a result that is not JSON, or is too large for a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_body: Option<BodyInfo>,
+    /// Why it is dead.
+    pub dead_reason: Option<DeadReason>,
+    /// The error that made it dead or has it retrying.
+    pub error: Option<String>,
+    /// Its idempotency key.
+    pub key: Option<String>,
+    /// The trace that holds its spans.
+    pub trace_id: Option<String>,
+    /// When it was submitted.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+    pub created_at: Timestamp,
+    /// When it is due, while it is scheduled or retrying.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub run_at: Option<Timestamp>,
+    /// When it ended.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub finished_at: Option<Timestamp>,
+    /// What its handler last reported.
+    pub progress: Option<Progress>,
+    /// How often it has been replayed.
+    pub replays: u32,
+    /// Its runs, oldest first: the latest 100.
+    pub attempts: Vec<Attempt>,
+}
+
+/// A payload or result that is fetched by itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct BodyInfo {
+    /// Its media type.
+    pub content_type: String,
+    /// Its size in bytes.
+    pub size: u64,
+}
+
+/// How far a handler has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Progress {
+    /// From 0 to 1.
+    pub fraction: f64,
+    /// The handler's own words.
+    pub message: Option<String>,
+}
+
+/// One run of a job. Of a run whose worker died, little may be known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Attempt {
+    /// From 1, and counting on through replays. It repeats after a run that used no attempt.
+    pub number: u32,
+    /// The worker process.
+    pub worker: Option<String>,
+    /// When it started.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub finished_at: Option<Timestamp>,
+    /// How it ended.
+    pub outcome: Option<Outcome>,
+    /// What went wrong.
+    pub error: Option<String>,
+}
+
+impl Progress {
+    #[doc(hidden)]
+    pub fn from_wire(progress: wire::Progress) -> Self {
+        Self { fraction: progress.fraction, message: non_empty(progress.message) }
+    }
+}
+
+impl JobInfo {
+    #[doc(hidden)]
+    pub fn from_record(record: wire::Record) -> Self {
+        let state = State::from_wire(record.state()).unwrap_or(State::Queued);
+        let dead_reason = DeadReason::from_wire(record.dead_reason());
+        let job = record.job.unwrap_or_default();
+        let (payload, payload_body) = show(job.payload.as_ref());
+        let (result, result_body) = show(record.result.as_ref());
+        let last_start = record.runs.iter().map(|run| run.started_at).max().unwrap_or(0);
+        Self {
+            id: job.uuid(),
+            trace_id: job.trace_id().map(str::to_owned),
+            kind: job.kind,
+            queue: job.queue,
+            state,
+            payload,
+            result,
+            payload_body,
+            result_body,
+            dead_reason,
+            error: non_empty(record.error),
+            key: non_empty(job.key),
+            created_at: time::timestamp(job.created_at).unwrap_or_default(),
+            run_at: time::timestamp(record.run_at),
+            finished_at: time::timestamp(record.finished_at),
+            progress: record.progress.map(Progress::from_wire),
+            replays: job.replay,
+            attempts: record.runs.into_iter().map(|run| attempt(run, last_start)).collect(),
+        }
+    }
+}
+
+fn attempt(run: wire::Run, last_start: i64) -> Attempt {
+    // A run that never reported its end, and was followed by another, lost its lease.
+    let overtaken = (run.started_at < last_start).then_some(Outcome::LeaseLost);
+    Attempt {
+        number: run.number,
+        outcome: Outcome::from_wire(run.outcome()).or(overtaken),
+        worker: non_empty(run.worker),
+        started_at: time::timestamp(run.started_at),
+        finished_at: time::timestamp(run.finished_at),
+        error: non_empty(run.error),
+    }
+}
+
+fn show(body: Option<&wire::Body>) -> (Option<Box<RawValue>>, Option<BodyInfo>) {
+    let Some(body) = body else { return (None, None) };
+    match body.is_json().then(|| serde_json::from_slice(&body.inline)) {
+        Some(Ok(json)) => (Some(json), None),
+        _ => (None, Some(BodyInfo { content_type: body.media_type().to_owned(), size: body.size() })),
+    }
+}
+
+fn non_empty(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
+}

@@ -1,0 +1,162 @@
+//! Every stream, consumer and subject name, and the rules for names that users choose.
+
+use crate::{Error, Result};
+
+/// The queue of a job that names none.
+pub const DEFAULT_QUEUE: &str = "default";
+
+const MAX_KEY_BYTES: usize = 512;
+
+/// Checks a name that becomes one token of a subject: a queue, a namespace or a schedule.
+pub fn check_name(field: &str, name: &str) -> Result<()> {
+    check_characters(field, name, 64, "_-")
+}
+
+/// Checks a job's kind.
+pub fn check_kind(kind: &str) -> Result<()> {
+    check_characters("kind", kind, 128, "_-.:")
+}
+
+/// Checks an idempotency key.
+pub fn check_key(key: &str) -> Result<()> {
+    if key.is_empty() || key.len() > MAX_KEY_BYTES || key.chars().any(char::is_control) {
+        return Err(Error::invalid(
+            "key",
+            format!("must be 1 to {MAX_KEY_BYTES} bytes, with no control characters"),
+        ));
+    }
+    Ok(())
+}
+
+fn check_characters(field: &str, name: &str, max: usize, marks: &str) -> Result<()> {
+    if (1..=max).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+    {
+        return Ok(());
+    }
+    let shown: String = name.chars().take(max + 1).collect();
+    Err(Error::invalid(field, format!("{shown:?} must be 1 to {max} of A-Z, a-z, 0-9 and {marks}")))
+}
+
+/// The names of one pipeline: an optional namespace is in front of each.
+#[derive(Clone, Debug)]
+pub struct Names {
+    /// The stream of jobs that can run now.
+    pub inbox: String,
+    /// The stream of event batches.
+    pub results: String,
+    /// The stream of jobs that must wait.
+    pub schedule: String,
+    /// The stream of dead jobs.
+    pub dlq: String,
+    /// The stream of max-deliveries advisories.
+    pub advisories: String,
+    /// The bucket of queue settings, limits and cron schedules.
+    pub settings: String,
+    /// The bucket of small facts about jobs and workers, such as idempotency keys.
+    pub keys: String,
+    /// The bucket of cancellations.
+    pub cancels: String,
+    /// The bucket of rate limiters.
+    pub rates: String,
+    /// The object store of large bodies.
+    pub bodies: String,
+    root: String,
+}
+
+impl Names {
+    /// The names in `namespace`.
+    pub fn new(namespace: Option<&str>) -> Result<Self> {
+        namespace.map(|namespace| check_name("nats.namespace", namespace)).transpose()?;
+        let name =
+            |base: &str| namespace.map_or_else(|| format!("job-{base}"), |ns| format!("{ns}-job-{base}"));
+        Ok(Self {
+            inbox: name("inbox"),
+            results: name("results"),
+            schedule: name("schedule"),
+            dlq: name("dlq"),
+            advisories: name("advisories"),
+            settings: name("settings"),
+            keys: name("keys"),
+            cancels: name("cancels"),
+            rates: name("rates"),
+            bodies: name("bodies"),
+            // Not `{ns}.jobs`: a namespace called "jobs" would then lie inside the plain pipeline.
+            root: namespace.map_or_else(|| "jobs".to_owned(), |ns| format!("{ns}-jobs")),
+        })
+    }
+
+    /// Where a queue's jobs are published. `*` gives all queues.
+    pub fn queue(&self, queue: &str) -> String {
+        [&self.root, ".inbox.", queue].concat()
+    }
+
+    /// The queue that a subject of the inbox stands for.
+    pub fn queue_of(subject: &str) -> &str {
+        subject.rsplit('.').next().unwrap_or_default()
+    }
+
+    /// Where event batches are published.
+    pub fn events(&self) -> String {
+        format!("{}.results", self.root)
+    }
+
+    /// A subject of the schedule stream. `>` gives all of them.
+    pub fn scheduled(&self, rest: &str) -> String {
+        format!("{}.schedule.{rest}", self.root)
+    }
+
+    /// Where a copy of a job waits. Its name is two tokens, of which the first is the job's id.
+    pub fn waiting(&self, copy: &str) -> String {
+        self.scheduled(&format!("wait.{copy}"))
+    }
+
+    /// Where the server puts the jobs that fall due.
+    pub fn due(&self) -> String {
+        self.scheduled("due.job")
+    }
+
+    /// Where it puts the alarms of cron schedules.
+    pub fn due_alarm(&self) -> String {
+        self.scheduled("due.cron")
+    }
+
+    /// Where a dead job is kept. `*` stands for any queue or id.
+    pub fn dead_letter(&self, queue: &str, id: &str) -> String {
+        format!("{}.dlq.{queue}.{id}", self.root)
+    }
+
+    /// Where every collector answers with its name.
+    pub fn collectors(&self) -> String {
+        format!("{}.collectors", self.root)
+    }
+
+    /// Where the collector of that name takes queries.
+    pub fn query(&self, collector: &str) -> String {
+        format!("{}.query.{collector}", self.root)
+    }
+
+    /// Where every collector says whether a copy of a job is spent. It gives away nothing else.
+    pub fn spent(&self) -> String {
+        format!("{}.spent", self.root)
+    }
+
+    /// Where the collector announces the ids of jobs that have ended.
+    pub fn ended(&self) -> String {
+        format!("{}.ended", self.root)
+    }
+
+    /// Where every worker answers with what it is running.
+    pub fn workers(&self) -> String {
+        format!("{}.workers", self.root)
+    }
+
+    /// Where a write to a mirrored bucket is announced.
+    pub fn changed(&self, bucket: &str) -> String {
+        format!("{}.changed.{bucket}", self.root)
+    }
+
+    /// The prefix of a program's reply subjects, so that permissions can keep others from reading them.
+    pub fn replies(&self, program: &str) -> String {
+        format!("{}.reply.{}", self.root, program.trim_start_matches("jetjobs-"))
+    }
+}

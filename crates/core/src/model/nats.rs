@@ -1,0 +1,83 @@
+use std::{fmt, path::PathBuf};
+
+use jetjobs_jetstream::Login;
+use serde::{Deserialize, Serialize};
+
+/// How to reach a pipeline's broker. A URL converts into one.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Nats {
+    /// One server, or several separated by commas.
+    pub url: String,
+    /// Put in front of every name, so that pipelines can share a server.
+    pub namespace: Option<String>,
+    /// How many servers keep a copy of each stream.
+    pub replicas: u8,
+    /// The user to connect as.
+    pub user: Option<String>,
+    /// That user's password.
+    pub password: Option<String>,
+    /// A token to connect with.
+    pub token: Option<String>,
+    /// A `.creds` file to connect with.
+    pub credentials: Option<PathBuf>,
+    /// PEM certificates to trust. Setting it makes TLS mandatory, as does a `tls://` URL.
+    pub tls_ca: Option<PathBuf>,
+    /// A PEM client certificate, for mutual TLS.
+    pub tls_cert: Option<PathBuf>,
+    /// That certificate's key.
+    pub tls_key: Option<PathBuf>,
+}
+
+impl Default for Nats {
+    fn default() -> Self {
+        Self::from("nats://127.0.0.1:4222")
+    }
+}
+
+impl From<&str> for Nats {
+    fn from(url: &str) -> Self {
+        Self {
+            url: url.to_owned(),
+            namespace: None,
+            replicas: 1,
+            user: None,
+            password: None,
+            token: None,
+            credentials: None,
+            tls_ca: None,
+            tls_cert: None,
+            tls_key: None,
+        }
+    }
+}
+
+impl From<String> for Nats {
+    fn from(url: String) -> Self {
+        Self::from(url.as_str())
+    }
+}
+
+/// Shows no secret, not even one inside the URL.
+impl fmt::Debug for Nats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nats")
+            .field("servers", &self.login().hosts().unwrap_or_default())
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Nats {
+    /// Whether `url` names one or more servers.
+    #[doc(hidden)]
+    pub fn has_valid_url(&self) -> bool {
+        self.login().hosts().is_ok()
+    }
+
+    pub(crate) fn login(&self) -> Login {
+        let Self { url, user, password, token, credentials, tls_ca, tls_cert, tls_key, .. } = self.clone();
+        Login { url, user, password, token, credentials, tls_ca, tls_cert, tls_key, ..Login::default() }
+    }
+}

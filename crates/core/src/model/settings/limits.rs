@@ -1,0 +1,66 @@
+use serde::{Deserialize, Serialize};
+
+use super::ByteSize;
+use crate::{Error, Result};
+
+/// The bounds of a pipeline. At any of them submits are refused, and nothing is evicted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    /// How many queues there may be.
+    pub queues: u64,
+    /// Jobs ready or running in one queue.
+    pub queue_depth: u64,
+    /// Jobs waiting for their time, beyond which delayed jobs are refused. Retries always get in.
+    pub scheduled: u64,
+    /// Dead letters.
+    pub dead: u64,
+    /// Event batches that the collector has not stored yet.
+    pub results: u64,
+    /// Bytes in the pipeline's streams. Below the broker's storage, it leaves room for results.
+    pub storage: ByteSize,
+    /// One payload or result.
+    pub body: ByteSize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            queues: 256,
+            queue_depth: 2_000_000,
+            scheduled: 1_000_000,
+            dead: 1_000_000,
+            results: 1_000_000,
+            storage: ByteSize(16 << 30),
+            body: ByteSize(64 << 20),
+        }
+    }
+}
+
+impl Limits {
+    /// Refuses a payload or result that is over the limit.
+    pub fn check_body(&self, size: u64) -> Result<()> {
+        if size > self.body.0 { Err(Error::TooLarge { size, limit: self.body.0 }) } else { Ok(()) }
+    }
+
+    /// Checks that every bound can be applied.
+    pub fn check(&self) -> Result<()> {
+        let any = i64::MAX as u64;
+        let bounds = [
+            // The server allows a stream 1,000 consumers.
+            ("queues", self.queues, 1000),
+            ("queue_depth", self.queue_depth, any),
+            ("scheduled", self.scheduled, any),
+            ("dead", self.dead, any),
+            ("results", self.results, any),
+            ("storage", self.storage.0, any),
+            ("body", self.body.0, 1 << 30),
+        ];
+        match bounds.into_iter().find(|(_, value, max)| !(1..=*max).contains(value)) {
+            Some((field, value, max)) => {
+                Err(Error::invalid(field, format!("{value} is not between 1 and {max}")))
+            }
+            None => Ok(()),
+        }
+    }
+}

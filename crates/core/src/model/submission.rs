@@ -1,0 +1,159 @@
+//! A job that someone wants run, and its form in JSON.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::{
+    names::{self, DEFAULT_QUEUE},
+    settings::{Backoff, Period, check_max_attempts, check_timeout},
+    time,
+    wire::{Body, Job, clip},
+};
+use crate::{Error, Result};
+
+/// A job that someone wants run. What is not set comes from its queue.
+#[derive(Clone, Debug, Default)]
+pub struct Submission {
+    /// Chooses the handler.
+    pub kind: String,
+    /// The handler's input.
+    pub payload: Body,
+    /// The queue, if not the default one.
+    pub queue: Option<String>,
+    /// Makes resending safe.
+    pub key: Option<String>,
+    /// How many attempts it gets.
+    pub max_attempts: Option<u32>,
+    /// The waits between them.
+    pub backoff: Option<Backoff>,
+    /// How long one may take.
+    pub timeout: Option<Duration>,
+    /// When it may start, if not at once.
+    pub start: Option<Start>,
+}
+
+/// When a job may start.
+#[derive(Clone, Copy, Debug)]
+pub enum Start {
+    /// This long after it is submitted.
+    After(Duration),
+    /// At this time, or at once if that has passed.
+    At(Timestamp),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Form<'a> {
+    kind: String,
+    #[serde(borrow)]
+    payload: Option<&'a RawValue>,
+    queue: Option<String>,
+    key: Option<String>,
+    max_attempts: Option<u32>,
+    backoff: Option<Backoff>,
+    timeout: Option<Period>,
+    delay: Option<Period>,
+    run_at: Option<Timestamp>,
+    id: Option<Uuid>,
+}
+
+impl Submission {
+    /// Reads a job in JSON. The payload is kept byte for byte.
+    pub fn from_json(json: &Bytes) -> Result<Self> {
+        let read = Self::with_id_from_json(json).map_err(|error| match error {
+            // It ends serde's list of the known fields, and is refused here.
+            Error::Invalid { field, reason } => Error::invalid(field, reason.trim_end_matches(", `id`")),
+            other => other,
+        });
+        match read? {
+            (None, submission) => Ok(submission),
+            (Some(_), _) => {
+                Err(Error::invalid("id", "the pipeline chooses ids; use `key` to make resending safe"))
+            }
+        }
+    }
+
+    /// Reads a job that was published straight to the inbox, where it may bring its own id.
+    pub(crate) fn with_id_from_json(json: &Bytes) -> Result<(Option<Uuid>, Self)> {
+        let text = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        // serde would read the fields from an array too.
+        if !text.trim_ascii_start().starts_with(b"{") {
+            return Err(Error::invalid(
+                "job",
+                r#"must be a JSON object such as {"kind": "echo", "payload": 1}"#,
+            ));
+        }
+        let form: Form<'_> = serde_json::from_slice(text).map_err(|error| explain(text, &error))?;
+        let start = match (form.delay, form.run_at) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("run_at", "cannot be given together with delay"));
+            }
+            (delay, run_at) => delay.map(|delay| Start::After(delay.0)).or(run_at.map(Start::At)),
+        };
+        let payload =
+            form.payload.map_or(Bytes::from_static(b"null"), |raw| json.slice_ref(raw.get().as_bytes()));
+        let submission = Self {
+            kind: form.kind,
+            payload: Body::json(payload),
+            queue: form.queue,
+            key: form.key,
+            max_attempts: form.max_attempts,
+            backoff: form.backoff,
+            timeout: form.timeout.map(|timeout| timeout.0),
+            start,
+        };
+        Ok((form.id, submission))
+    }
+
+    /// Checks every field, and makes the job's first copy.
+    pub fn into_job(self, id: Uuid, now: i64) -> Result<Job> {
+        let queue = self.queue.unwrap_or_else(|| DEFAULT_QUEUE.to_owned());
+        names::check_kind(&self.kind)?;
+        names::check_name("queue", &queue)?;
+        self.key.as_deref().map(names::check_key).transpose()?;
+        self.max_attempts.map(check_max_attempts).transpose()?;
+        self.timeout.map(check_timeout).transpose()?;
+        self.backoff.as_ref().map(Backoff::check).transpose()?;
+        self.payload.check_content_type()?;
+        let (field, ready_at) = match self.start {
+            None => ("", now),
+            Some(Start::After(delay)) => ("delay", time::after(now, delay)),
+            Some(Start::At(at)) => ("run_at", at.as_microsecond().max(now)),
+        };
+        if ready_at > time::after(now, Period::MAX) {
+            return Err(Error::invalid(field, format!("must be at most {} away", Period(Period::MAX))));
+        }
+        Ok(Job {
+            id: Bytes::copy_from_slice(id.as_bytes()),
+            queue,
+            kind: self.kind,
+            payload: Some(self.payload),
+            unclaimed: self.key.is_some(),
+            key: self.key.unwrap_or_default(),
+            created_at: now,
+            ready_at,
+            max_attempts: self.max_attempts.unwrap_or(0),
+            timeout_ms: self.timeout.map_or(0, |timeout| timeout.as_millis() as u64),
+            backoff: self.backoff.map(Backoff::into_wire),
+            ..Job::default()
+        })
+    }
+}
+
+/// Finds the field at fault. Tracking the path is slow, so it is only done once parsing has failed.
+fn explain(text: &[u8], error: &serde_json::Error) -> Error {
+    let reason = clip(error.to_string(), 400);
+    if !error.is_data() {
+        return Error::invalid("job", format!("is not valid JSON: {reason}"));
+    }
+    let tracked =
+        serde_path_to_error::deserialize::<_, Form<'_>>(&mut serde_json::Deserializer::from_slice(text));
+    let path = tracked.err().map(|error| error.path().to_string()).filter(|path| path != ".");
+    let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
+    Error::invalid(clip(path.unwrap_or_else(|| "job".to_owned()), 100), reason)
+}

@@ -1,0 +1,160 @@
+//! The wire format, generated from `proto/jetjobs/v1`, and the plainest operations on it.
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use super::{names, time};
+use crate::{Error, Result};
+
+#[allow(missing_docs, clippy::all)]
+#[rustfmt::skip]
+mod generated;
+
+pub use generated::*;
+pub use prost::Message;
+
+/// The header that tells an envelope from a job in plain JSON.
+pub const CONTENT_TYPE: &str = "Content-Type";
+/// The value of that header on an envelope.
+pub const ENVELOPE: &str = "application/vnd.jetjobs.v1";
+/// The format that this release writes.
+pub const FORMAT: u32 = 2;
+/// An error is cut to this many bytes, so that a record with every run still fits a message.
+pub const MAX_ERROR_BYTES: usize = 4096;
+/// All of an envelope but its payload.
+const MAX_FIELD_BYTES: usize = 8192;
+const MAX_CONTENT_TYPE_BYTES: usize = 255;
+
+/// Cuts `text` to at most `max` bytes, and marks the cut.
+pub fn clip(mut text: String, max: usize) -> String {
+    if text.len() > max {
+        text.truncate(text.floor_char_boundary(max.saturating_sub('…'.len_utf8())));
+        text.push('…');
+    }
+    text
+}
+
+impl Job {
+    /// The job's id. It is nil on an envelope that fails [`Job::check`].
+    pub fn uuid(&self) -> Uuid {
+        Uuid::from_slice(&self.id).unwrap_or_default()
+    }
+
+    /// Checks an envelope that came from outside.
+    pub fn check(&self) -> Result<()> {
+        Uuid::from_slice(&self.id).map_err(|error| Error::invalid("id", error))?;
+        names::check_name("queue", &self.queue)?;
+        names::check_kind(&self.kind)?;
+        let payload = self.payload.as_ref().ok_or_else(|| Error::invalid("payload", "is missing"))?;
+        if self.encoded_len() - payload.inline.len() > MAX_FIELD_BYTES {
+            return Err(Error::invalid(
+                "envelope",
+                format!("its fields take more than {MAX_FIELD_BYTES} bytes"),
+            ));
+        }
+        payload.check_content_type()
+    }
+
+    /// The trace that holds its spans.
+    pub fn trace_id(&self) -> Option<&str> {
+        self.traceparent.get(3..35)
+    }
+
+    /// When this copy was made.
+    pub fn made_at(&self) -> i64 {
+        if self.scheduled_at == 0 { self.created_at } else { self.scheduled_at }
+    }
+
+    /// Whether this copy goes to the schedule. No clock is asked, so a repeat goes where the first went.
+    pub fn must_wait(&self) -> bool {
+        self.ready_at > self.made_at()
+    }
+
+    /// The bytes of its payload, wherever they are.
+    pub fn payload_size(&self) -> u64 {
+        self.payload.as_ref().map_or(0, Body::size)
+    }
+
+    /// The history's entry for a run of this copy on that delivery, with nothing else known.
+    pub fn run(&self, delivery: u32) -> Run {
+        Run { replay: self.replay, step: self.step, delivery, number: self.attempt(), ..Run::default() }
+    }
+
+    /// The entry for a delivery that no worker has reported on.
+    pub fn lost_run(&self, delivery: u32) -> Run {
+        Run { outcome: Outcome::LeaseLost.into(), ..self.run(delivery) }
+    }
+
+    /// The attempt that a run of this copy is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempts.saturating_add(1)
+    }
+}
+
+impl Body {
+    /// A body of JSON text.
+    pub fn json(text: impl Into<Bytes>) -> Self {
+        Self { inline: text.into(), ..Self::default() }
+    }
+
+    /// A body of other bytes.
+    pub fn raw(bytes: impl Into<Bytes>, content_type: &str) -> Self {
+        let content_type = if content_type.is_empty() { "application/octet-stream" } else { content_type };
+        Self { inline: bytes.into(), content_type: content_type.to_owned(), ..Self::default() }
+    }
+
+    /// Whether the body is JSON text.
+    pub fn is_json(&self) -> bool {
+        self.content_type.is_empty()
+    }
+
+    /// The body's media type.
+    pub fn media_type(&self) -> &str {
+        if self.is_json() { "application/json" } else { &self.content_type }
+    }
+
+    /// Its size in bytes, wherever they are.
+    pub fn size(&self) -> u64 {
+        self.object_size + self.inline.len() as u64
+    }
+
+    /// Checks that the media type can be sent as a header.
+    pub fn check_content_type(&self) -> Result<()> {
+        let is_printable = self.content_type.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        if !is_printable || self.content_type.len() > MAX_CONTENT_TYPE_BYTES {
+            let reason = format!("must be at most {MAX_CONTENT_TYPE_BYTES} printable ASCII characters");
+            return Err(Error::invalid("content_type", reason));
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// Whether a job in this state has ended.
+    pub fn is_end(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Dead | Self::Cancelled)
+    }
+}
+
+impl Event {
+    /// `job` has reached `state` just now.
+    pub fn new(job: Job, state: State) -> Self {
+        Self { job: Some(job), state: state.into(), at: time::now(), ..Self::default() }
+    }
+
+    /// `job` has been submitted or replayed, and its first copy is stored.
+    pub fn accepted(job: Job) -> Self {
+        let (state, run_at) =
+            if job.must_wait() { (State::Scheduled, job.ready_at) } else { (State::Queued, 0) };
+        Self { accepted: true, run_at, ..Self::new(job, state) }
+    }
+
+    /// `job` is dead, and no run says why.
+    pub fn dead(job: Job, reason: DeadReason, error: String) -> Self {
+        Self {
+            dead_reason: reason.into(),
+            error: clip(error, MAX_ERROR_BYTES),
+            ..Self::new(job, State::Dead)
+        }
+    }
+}

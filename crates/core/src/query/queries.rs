@@ -1,0 +1,203 @@
+//! Asking a collector: the one that answers a roll call first.
+//!
+//! A queue group would not do. The server keeps a member whose connection has gone silent for
+//! minutes, and goes on sending it a share of the queries.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use jetjobs_jetstream::{Cause, Topic};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::ended::Waiters;
+use crate::{
+    Error, Result,
+    model::{
+        names::{Names, check_name},
+        settings::Period,
+        wire::{
+            self, ErrorGroup, Filter, List, Message, Nothing, Page, Query, Record, Stats, answer::Answer,
+            query::Ask,
+        },
+    },
+    topology::{Connection, Link},
+};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// For queries that may go through every dead letter.
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
+const ROLL_CALL_SERVES: Duration = Duration::from_secs(1);
+/// Announcements are not stored, so one made during a reconnect is missed. This is the fallback.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
+
+/// Reads jobs from the store, and waits for them. Clones share their waits.
+#[derive(Clone)]
+pub struct Queries(Arc<Shared>);
+
+struct Shared {
+    link: Link,
+    names: Arc<Names>,
+    roll_call: Topic,
+    /// The collector to ask, and when that was chosen.
+    chosen: Mutex<Option<(Topic, Instant)>>,
+    waiters: Waiters,
+}
+
+impl Queries {
+    /// The queries of a pipeline.
+    pub fn new(connection: &Connection) -> Self {
+        let names = Arc::clone(connection.names());
+        Self(Arc::new(Shared {
+            link: connection.link(),
+            roll_call: connection.topic(names.collectors()),
+            chosen: Mutex::default(),
+            waiters: Waiters::new(connection.topic(names.ended())),
+            names,
+        }))
+    }
+
+    /// A job. `NotFound` comes only once the collector has stored all that it had been sent.
+    pub async fn get(&self, id: Uuid) -> Result<Record> {
+        match self.find(id, false).await? {
+            Some(record) => Ok(record),
+            None => self.get_caught_up(id).await,
+        }
+    }
+
+    /// A job, with every event that was written before this call.
+    pub async fn get_caught_up(&self, id: Uuid) -> Result<Record> {
+        self.find(id, true).await?.ok_or(Error::NotFound(id))
+    }
+
+    /// Returns once the store holds every event that was written before this call.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.find(Uuid::nil(), true).await.map(drop)
+    }
+
+    /// The job as soon as it has ended, or as it stands when the time is up.
+    pub async fn wait(&self, id: Uuid, patience: Duration) -> Result<Record> {
+        self.wait_until_end(id, patience, false).await
+    }
+
+    /// Like [`Self::wait`], for a job that is known to exist. It need not be stored yet.
+    pub async fn wait_for_accepted(&self, id: Uuid, patience: Duration) -> Result<Record> {
+        self.wait_until_end(id, patience, true).await
+    }
+
+    async fn wait_until_end(&self, id: Uuid, patience: Duration, mut is_new: bool) -> Result<Record> {
+        let deadline = Instant::now() + patience.min(Period::MAX);
+        let waiter = self.0.waiters.register(id);
+        loop {
+            let announced = waiter.announced();
+            let is_last_look = Instant::now() >= deadline;
+            let found = match self.0.waiters.listen().await {
+                Err(error) => Err(error),
+                // Proving that a job is not there is slow, and a new one is about to be.
+                Ok(()) if is_new && !is_last_look => self.find(id, false).await,
+                Ok(()) => self.get(id).await.map(Some),
+            };
+            is_new = false;
+            match found {
+                Ok(Some(record)) if is_last_look || record.state().is_end() => return Ok(record),
+                Err(error) if is_last_look || !error.is_transient() => return Err(error),
+                _ => {}
+            }
+            let _ = tokio::time::timeout_at(deadline.min(Instant::now() + LOOK_AGAIN), announced).await;
+        }
+    }
+
+    /// A job, if it is stored. With `caught_up`, every event that was written before this call counts.
+    pub async fn find(&self, id: Uuid, caught_up: bool) -> Result<Option<Record>> {
+        match self.ask(Ask::Get(id.as_bytes().to_vec().into()), caught_up, PATIENCE).await? {
+            Answer::Page(page) => Ok(page.records.into_iter().next()),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// A page of jobs, newest first.
+    pub async fn list(&self, list: List) -> Result<Page> {
+        match self.ask(Ask::List(list), false, LONG_PATIENCE).await? {
+            Answer::Page(page) => Ok(page),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// The counts by queue and state, and the collector's lag.
+    pub async fn stats(&self) -> Result<Stats> {
+        match self.ask(Ask::Stats(Nothing {}), false, PATIENCE).await? {
+            Answer::Stats(stats) => Ok(stats),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// The dead jobs that match, grouped by their error.
+    pub async fn error_groups(&self, filter: Filter) -> Result<Vec<ErrorGroup>> {
+        match self.ask(Ask::ErrorGroups(filter), false, LONG_PATIENCE).await? {
+            Answer::ErrorGroups(groups) => Ok(groups.groups),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// How many jobs match.
+    pub async fn count(&self, filter: Filter) -> Result<u64> {
+        self.ask_for_count(Ask::Count(filter)).await
+    }
+
+    /// Removes up to `limit` of the dead jobs that match. Says how many that was.
+    pub async fn purge(&self, filter: Filter, limit: u32) -> Result<u64> {
+        self.ask_for_count(Ask::Purge(List { filter: Some(filter), limit, cursor: String::new() })).await
+    }
+
+    /// Removes those of `jobs` that are still dead, as they were seen. Says how many that was.
+    pub async fn purge_seen(&self, jobs: Vec<wire::SeenJob>) -> Result<u64> {
+        self.ask_for_count(Ask::PurgeSeen(wire::SeenJobs { jobs })).await
+    }
+
+    async fn ask_for_count(&self, ask: Ask) -> Result<u64> {
+        match self.ask(ask, false, LONG_PATIENCE).await? {
+            Answer::Count(count) => Ok(count),
+            _ => Err(mismatch()),
+        }
+    }
+
+    async fn ask(&self, ask: Ask, caught_up: bool, patience: Duration) -> Result<Answer> {
+        let query = Query { caught_up, ask: Some(ask) }.encode_to_vec();
+        let reply = self.send_query(query.into(), patience).await.map_err(|error| match error {
+            _ if error.is_unheard() => {
+                Error::Unavailable("no collector is running, so jobs cannot be looked up".into())
+            }
+            _ if self.0.link.is_connected() => {
+                Error::Unavailable("the collector did not answer in time".into())
+            }
+            error => error.into(),
+        })?;
+        match wire::Answer::decode(reply).ok().and_then(|answer| answer.answer).ok_or_else(mismatch)? {
+            Answer::TryAgain(reason) => Err(Error::Unavailable(reason)),
+            Answer::Refusal(refusal) => Err(Error::invalid(refusal.field, refusal.reason)),
+            answer => Ok(answer),
+        }
+    }
+
+    async fn send_query(&self, query: Bytes, patience: Duration) -> jetjobs_jetstream::Result<Bytes> {
+        let Shared { names, roll_call, chosen, .. } = &*self.0;
+        let recent = chosen.lock().clone().filter(|(_, at)| at.elapsed() < ROLL_CALL_SERVES);
+        if let Some((collector, _)) = recent {
+            match collector.ask(query.clone(), patience).await {
+                // It has just stopped, and so cannot have had the query.
+                Err(error) if error.is_unheard() => {}
+                reply => return reply,
+            }
+        }
+        let name = roll_call.ask(Bytes::new(), PATIENCE).await?;
+        let name = str::from_utf8(&name).ok().filter(|name| check_name("collector", name).is_ok());
+        let collector = roll_call.beside(names.query(name.ok_or(Cause::NoResponders)?));
+        *chosen.lock() = Some((collector.clone(), Instant::now()));
+        collector.ask(query, patience).await
+    }
+}
+
+fn mismatch() -> Error {
+    Error::Unavailable("the collector's answer was not understood: is it another version?".into())
+}

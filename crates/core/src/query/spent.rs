@@ -1,0 +1,50 @@
+//! Asking the store whether a copy of a job is [spent](crate::lifecycle::is_spent).
+//!
+//! The question has a subject of its own, so that workers may ask it and still read no job.
+
+use std::time::Duration;
+
+use jetjobs_jetstream::{Pause, Topic};
+use tokio::time::Instant;
+
+use crate::{
+    model::wire::{Job, Message},
+    topology::Connection,
+};
+
+/// A collector that cannot catch up in three seconds gives no answer.
+const ONE_TRY: Duration = Duration::from_millis(3500);
+/// Long enough for batches that a dead collector had taken to reach another.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Long enough for collectors to reconnect after the broker has restarted.
+const PATIENCE_WITH_NO_COLLECTOR: Duration = Duration::from_secs(2);
+
+/// The question, which every collector that can read the store answers.
+pub struct SpentCheck(Topic);
+
+impl SpentCheck {
+    /// The check of a pipeline.
+    pub fn new(connection: &Connection) -> Self {
+        Self(connection.topic(connection.names().spent()))
+    }
+
+    /// Whether `copy` is spent, given every event that was written before this call.
+    ///
+    /// If no collector can say, the answer is no: jobs must go on running while the store is away.
+    pub async fn is_spent(&self, copy: &Job) -> bool {
+        let place = Job { id: copy.id.clone(), replay: copy.replay, step: copy.step, ..Job::default() };
+        let (began, mut pause) = (Instant::now(), Pause::default());
+        loop {
+            match self.0.ask(place.encode_to_vec().into(), ONE_TRY).await {
+                Ok(answer) => return bool::decode(answer) == Ok(true),
+                Err(error)
+                    if began.elapsed()
+                        > if error.is_unheard() { PATIENCE_WITH_NO_COLLECTOR } else { PATIENCE } =>
+                {
+                    return false;
+                }
+                Err(_) => pause.wait().await,
+            }
+        }
+    }
+}

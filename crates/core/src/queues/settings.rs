@@ -1,0 +1,216 @@
+//! Queues: a record in the settings bucket, and a consumer that matches it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use jetjobs_jetstream::{Bucket, Mirrored, mirror};
+use serde::Serialize;
+use tokio::{
+    sync::{Mutex, watch},
+    time::timeout,
+};
+
+use crate::{
+    Error, Result,
+    model::{
+        names::check_name,
+        settings::{Limits, Policy, QueueRecord},
+    },
+    topology::{Connection, Consumer, Streams},
+};
+
+const LIMITS_KEY: &str = "limits";
+const QUEUE_PREFIX: &str = "queue.";
+const LEASE_NOTICE: Duration = Duration::from_millis(300);
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a writer waits to see its own write. After a rival's, it never will.
+const READ_BACK: Duration = Duration::from_secs(2);
+
+/// The queues and the pipeline's bounds, kept current. Clones share one copy.
+#[derive(Clone)]
+pub struct Queues {
+    settings: watch::Receiver<Settings>,
+    bucket: Bucket,
+    streams: Streams,
+    creating: Arc<Mutex<()>>,
+}
+
+/// The pipeline's settings, as every service sees them.
+#[derive(Debug, Default)]
+pub struct Settings {
+    /// Every queue, by name.
+    pub queues: BTreeMap<String, Arc<Queue>>,
+    /// The bounds that the dispatcher has set.
+    pub limits: Limits,
+}
+
+/// One queue's settings.
+#[derive(Debug, Default)]
+pub struct Queue {
+    /// Who said what.
+    pub record: QueueRecord,
+    /// What that comes to.
+    pub policy: Policy,
+}
+
+impl Mirrored for Settings {
+    fn apply(&mut self, key: &str, value: &[u8]) {
+        let applied = match key.strip_prefix(QUEUE_PREFIX) {
+            Some(name) if value.is_empty() => return self.queues.retain(|known, _| known != name),
+            Some(name) => serde_json::from_slice(value).map(|record: QueueRecord| {
+                self.queues.insert(name.to_owned(), Arc::new(Queue { policy: record.policy(), record }));
+            }),
+            None if key == LIMITS_KEY => serde_json::from_slice(value).map(|limits| self.limits = limits),
+            None => Ok(()),
+        };
+        if let Err(error) = applied {
+            tracing::warn!(key, %error, "ignoring an unreadable setting");
+        }
+    }
+}
+
+impl Queues {
+    /// Loads the settings, and follows them from then on.
+    pub async fn follow(connection: &Connection) -> Result<Self> {
+        let (bucket, streams) = (connection.settings(), connection.streams().clone());
+        Ok(Self { settings: mirror(bucket.clone()).await?, bucket, streams, creating: Arc::default() })
+    }
+
+    /// The settings, to read or to watch.
+    pub fn settings(&self) -> &watch::Receiver<Settings> {
+        &self.settings
+    }
+
+    /// The pipeline's bounds.
+    pub fn limits(&self) -> Limits {
+        self.settings.borrow().limits.clone()
+    }
+
+    /// A queue's settings; the defaults if it is not known.
+    pub fn get(&self, name: &str) -> Arc<Queue> {
+        self.settings.borrow().queues.get(name).cloned().unwrap_or_default()
+    }
+
+    /// Whether there is such a queue.
+    pub fn contains(&self, name: &str) -> bool {
+        self.settings.borrow().queues.contains_key(name)
+    }
+
+    /// The name of every queue.
+    pub fn names(&self) -> Vec<String> {
+        self.settings.borrow().queues.keys().cloned().collect()
+    }
+
+    /// The consumer from which workers take a queue's jobs.
+    pub fn consumer(&self, name: &str) -> Consumer {
+        Consumer::queue(&self.streams, name, self.get(name).policy.clone())
+    }
+
+    /// Stores the bounds, where submitters without a configuration file learn them.
+    pub async fn set_limits(&self, limits: &Limits) -> Result<()> {
+        let json = to_json(limits);
+        if self.bucket.get(LIMITS_KEY).await?.is_none_or(|entry| entry.payload != json) {
+            self.bucket.put(LIMITS_KEY, json).await?;
+        }
+        self.read_back(|settings| settings.limits == *limits).await;
+        Ok(())
+    }
+
+    /// Makes sure that the queue exists, so that a job sent to it has a consumer.
+    pub async fn ensure(&self, name: &str) -> Result<()> {
+        if self.contains(name) {
+            return Ok(());
+        }
+        // One at a time: a bulk submit to a new queue would otherwise create it a thousand times over.
+        let create = Box::pin(async {
+            let _turn = self.creating.lock().await;
+            if self.contains(name) { Ok(()) } else { self.update(name, |_| {}).await.map(drop) }
+        });
+        let too_slow = |_| Err(Error::Unavailable(format!("queue {name} is not set up yet")));
+        timeout(PATIENCE, create).await.unwrap_or_else(too_slow)
+    }
+
+    /// Changes a queue's record, creating the queue if need be, and has its consumer follow.
+    pub async fn update(&self, name: &str, change: impl Fn(&mut QueueRecord)) -> Result<QueueRecord> {
+        check_name("queue", name)?;
+        self.check_room_for(name)?;
+        let record = loop {
+            let (old, revision) = self.read(name).await?;
+            let mut record = old.clone().unwrap_or_default();
+            let old_lease = if old.is_some() { record.policy().lease } else { Duration::ZERO };
+            change(&mut record);
+            record.configured.check()?;
+            record.live.check()?;
+            match old {
+                Some(old) if old == record => break record,
+                Some(_) => {}
+                // Whoever sees the record takes the consumer for granted.
+                None => Consumer::queue(&self.streams, name, record.policy()).reconcile().await?,
+            }
+            if self.bucket.swap(&key(name), revision, to_json(&record)).await?.is_some() {
+                if record.policy().lease < old_lease {
+                    // Workers renew by the new lease first, or the server would take their jobs away.
+                    tokio::time::sleep(LEASE_NOTICE).await;
+                }
+                break record;
+            }
+        };
+        self.reconcile(name).await?;
+        self.read_back(|settings| settings.queues.get(name).is_some_and(|queue| queue.record == record))
+            .await;
+        Ok(record)
+    }
+
+    /// Brings a queue's consumer in line with its record, and creates it if it has gone.
+    pub async fn reconcile(&self, name: &str) -> Result<()> {
+        // From the leader, since a stale copy would undo a change that has just been made.
+        let (record, _) = self.read(name).await?;
+        Consumer::queue(&self.streams, name, record.unwrap_or_default().policy()).reconcile().await
+    }
+
+    /// Forgets an empty queue, such as a misspelt one. It comes back with its next job or worker.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        check_name("queue", name)?;
+        let consumer = self.consumer(name);
+        if consumer.stream().next(consumer.filter(), 1).await?.is_some() {
+            return Err(Error::Conflict(format!("queue {name} still holds jobs")));
+        }
+        if let (Some(_), revision) = self.read(name).await?
+            && !self.bucket.delete(&key(name), revision).await?
+        {
+            return Err(Error::Conflict(format!("queue {name} was changed meanwhile")));
+        }
+        consumer.stream().delete_consumer(consumer.name()).await?;
+        self.read_back(|settings| !settings.queues.contains_key(name)).await;
+        Ok(())
+    }
+
+    /// Refuses a new queue that would be one too many.
+    pub fn check_room_for(&self, name: &str) -> Result<()> {
+        let settings = self.settings.borrow();
+        let most = settings.limits.queues;
+        if settings.queues.len() as u64 >= most && !settings.queues.contains_key(name) {
+            return Err(Error::Full(format!(
+                "queue {name} would be one more than the {most} allowed (limits.queues)"
+            )));
+        }
+        Ok(())
+    }
+
+    async fn read(&self, name: &str) -> Result<(Option<QueueRecord>, u64)> {
+        let entry = self.bucket.get(&key(name)).await?;
+        Ok(entry.map_or((None, 0), |entry| (serde_json::from_slice(&entry.payload).ok(), entry.sequence)))
+    }
+
+    async fn read_back(&self, is_written: impl FnMut(&Settings) -> bool) {
+        let _ = timeout(READ_BACK, self.settings.clone().wait_for(is_written)).await;
+    }
+}
+
+fn key(name: &str) -> String {
+    [QUEUE_PREFIX, name].concat()
+}
+
+fn to_json(settings: &impl Serialize) -> Bytes {
+    serde_json::to_vec(settings).expect("settings are plain data").into()
+}

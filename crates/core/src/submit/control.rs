@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::{
+    Error, Result,
+    flow::Mover,
+    lifecycle::{self, next},
+    model::{
+        info, time,
+        wire::{Cancellation, Event, Message, Record, State},
+    },
+    query::Queries,
+    queues::Queues,
+    topology::{Bucket, Connection},
+    trace::{self, Tracer},
+};
+
+/// How long a cancel waits to see its own effect in the store.
+const READ_BACK: Duration = Duration::from_secs(3);
+
+/// Cancels and replays jobs.
+pub struct Control {
+    cancels: Bucket,
+    queues: Queues,
+    queries: Queries,
+    mover: Mover,
+    tracer: Tracer,
+}
+
+impl Control {
+    /// It reads jobs through `queries`, and its events share the batches of `mover`.
+    pub fn new(connection: &Connection, queues: &Queues, queries: &Queries, mover: &Mover) -> Self {
+        let (queues, queries, mover) = (queues.clone(), queries.clone(), mover.clone());
+        Self { cancels: connection.cancels(), queues, queries, mover, tracer: Tracer::global() }
+    }
+
+    /// Cancels a job that has not ended, and gives it as it then stands: it may have just beaten us to an end.
+    pub async fn cancel(&self, id: Uuid) -> Result<Record> {
+        let record = self.get_expecting(id, |state| !state.is_end()).await?;
+        let job = match (record.state(), &record.job) {
+            (State::Cancelled, _) => return Ok(record),
+            (state, Some(job)) if !state.is_end() => job.clone(),
+            (state, _) => return Err(conflict(id, state, "it has ended, so it cannot be cancelled")),
+        };
+        // Deleting the job's message would race the scheduler and the workers; a record does not.
+        let cancellation = Cancellation { replay: job.replay, queue: job.queue.clone() };
+        self.cancels.put(&id.to_string(), cancellation.encode_to_vec().into()).await?;
+        let _span = self.tracer.start(trace::producer("cancel"), &job, &trace::of(&job));
+        self.mover.record(&Event::new(job, State::Cancelled)).await?;
+        Ok(self.queries.wait_for_accepted(id, READ_BACK).await.unwrap_or(record))
+    }
+
+    /// Runs a job that has ended once more, and gives it as it then stands.
+    pub async fn replay(&self, id: Uuid) -> Result<Record> {
+        let mut record = self.get_expecting(id, State::is_end).await?;
+        let event = self.replay_record(&record).await?;
+        // Once this returns, a wait must not take the old end for the new one.
+        self.queries.get_caught_up(id).await.or_else(|_| {
+            lifecycle::apply(&mut record, event);
+            Ok(record)
+        })
+    }
+
+    /// Replays the job of a record that the caller has read already. Gives the event that says so.
+    pub async fn replay_record(&self, record: &Record) -> Result<Event> {
+        let mut job = next::replay(record, time::now());
+        if !record.state().is_end() {
+            return Err(conflict(job.uuid(), record.state(), "only a job that has ended can be replayed"));
+        }
+        let span = self.tracer.start(trace::producer("replay"), &job, &trace::of(&job));
+        trace::adopt(&mut job, &span);
+        self.queues.ensure(&job.queue).await?;
+        self.mover.enqueue(&job).await?;
+        let event = Event::accepted(job);
+        self.mover.record(&event).await.map(|()| event)
+    }
+
+    /// The store may lag, so a state that would mean refusing is looked at twice.
+    async fn get_expecting(&self, id: Uuid, expected: impl Fn(State) -> bool) -> Result<Record> {
+        let record = self.queries.get(id).await?;
+        if expected(record.state()) { Ok(record) } else { self.queries.get_caught_up(id).await }
+    }
+}
+
+fn conflict(id: Uuid, state: State, rule: &str) -> Error {
+    let state = info::State::from_wire(state).map_or("unknown", info::State::as_str);
+    Error::Conflict(format!("job {id} is {state}: {rule}"))
+}

@@ -1,0 +1,10 @@
+//! What users do to jobs: submit them, cancel them and replay them.
+
+mod admission;
+mod control;
+mod keys;
+mod submitter;
+
+pub use control::Control;
+pub use keys::Keys;
+pub use submitter::{Origin, Submitted, Submitter};

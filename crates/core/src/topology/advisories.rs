@@ -1,0 +1,61 @@
+//! The server's notices that it has given up on a message. Each is sent once, so a stream keeps them.
+
+use std::time::Duration;
+
+use jetjobs_jetstream::Stream;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+
+use super::streams::Streams;
+use crate::Result;
+
+const KEPT_FOR: Duration = Duration::from_hours(24);
+const KEPT_AT_MOST: u64 = 1_000_000;
+
+/// One consumer has given up on one message.
+#[derive(Deserialize)]
+#[allow(missing_docs)]
+pub struct Advisory {
+    pub consumer: String,
+    pub stream_seq: u64,
+    pub deliveries: u32,
+}
+
+/// Where the advisories about one stream's consumers are kept.
+pub struct Advisories {
+    /// The stream that they are about.
+    pub about: Stream,
+    /// The stream that keeps them.
+    pub keeper: Stream,
+    /// Their subjects.
+    pub filter: String,
+}
+
+impl Advisories {
+    /// Makes sure that the advisories about events, the schedule and the inbox are kept, and gives them in that order.
+    ///
+    /// Two streams cannot share a subject, so ours takes only those that the operator's own do not.
+    pub async fn ensure(streams: &Streams) -> Result<Vec<Self>> {
+        let (names, own) = (&streams.names, &streams.names.advisories);
+        let (mut all, mut own_subjects, mut exists, mut is_complete) = (Vec::new(), Vec::new(), false, true);
+        for about in [&names.results, &names.schedule, &names.inbox] {
+            let filter = format!("$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.{about}.*");
+            let keeper = streams.jetstream.stream_capturing(&filter).await?;
+            exists |= keeper.as_ref() == Some(own);
+            is_complete &= keeper.is_some();
+            let keeper = streams.stream(keeper.as_ref().unwrap_or(own));
+            own_subjects.extend((keeper.name() == own).then(|| filter.clone()));
+            all.push(Self { about: streams.stream(about), keeper, filter });
+        }
+        if !is_complete {
+            let replicas = streams.stream(&names.inbox).info().await?.config.num_replicas;
+            let config = json!({
+                "name": own, "subjects": own_subjects, "num_replicas": replicas,
+                "max_age": KEPT_FOR.as_nanos() as u64, "max_msgs": KEPT_AT_MOST,
+            });
+            let operation = if exists { "STREAM.UPDATE" } else { "STREAM.CREATE" };
+            streams.stream(own).api::<IgnoredAny>(operation, &config).await?;
+        }
+        Ok(all)
+    }
+}

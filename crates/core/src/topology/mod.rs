@@ -1,0 +1,18 @@
+//! The connection to a pipeline, and its streams and consumers by role.
+//!
+//! A service opens a [`Connection`], makes from it the handles that its work needs, and keeps only those.
+
+mod advisories;
+mod config;
+mod connection;
+mod consumers;
+mod streams;
+
+pub use advisories::{Advisories, Advisory};
+pub use connection::Connection;
+pub use consumers::Consumer;
+/// Each of these reaches one stream, bucket, subject or message, or nothing at all.
+pub use jetjobs_jetstream::{
+    Bucket, Call, Calls, Delivery, Link, Pull, Puller, Receipt, Stored, Stream, info::StreamState,
+};
+pub use streams::{Plan, Streams};

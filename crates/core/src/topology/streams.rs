@@ -1,0 +1,183 @@
+//! The pipeline's streams: create what is missing, skip what is equal, update what may change, and
+//! stop at what may not. Nothing is deleted to make it fit.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use jetjobs_jetstream::{JetStream, Stream, absent_on, code, info::StreamState};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value, json};
+
+use super::config::{check_fixed, merge, updated};
+use crate::{
+    Error, Result,
+    model::{names::Names, settings::Limits},
+};
+
+/// Changing one of these would lose or strand messages, or the server does not allow it.
+const FIXED: [&str; 3] = ["retention", "storage", "subjects"];
+const DEPTH: &str = "max_msgs_per_subject";
+/// Tells `jetjobs doctor` that a stream without limits is meant to have none.
+const BOUNDED_BY: &str = "jetjobs.bounded-by";
+
+/// What the operator has configured about the streams.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    /// The pipeline's bounds.
+    pub limits: Limits,
+    /// How long an idempotency key is kept.
+    pub key_life: Duration,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self { limits: Limits::default(), key_life: Duration::from_hours(24) }
+    }
+}
+
+/// The pipeline's streams, taken together.
+#[derive(Clone)]
+pub struct Streams {
+    pub(super) jetstream: JetStream,
+    pub(super) names: Arc<Names>,
+    wanted: Arc<[Map<String, Value>]>,
+    /// Only a connection with a plan changes streams that exist. Otherwise every client with
+    /// default settings would undo the operator's.
+    has_plan: bool,
+}
+
+/// A stream with all of its configuration, so that an update keeps the fields that we do not know.
+#[derive(Deserialize)]
+struct Existing {
+    config: Map<String, Value>,
+    state: StreamState,
+}
+
+impl Streams {
+    pub(super) fn new(jetstream: JetStream, names: Names, replicas: u8, plan: Option<Plan>) -> Self {
+        let common = json!({
+            "retention": "limits", "storage": "file", "discard": "new", "max_age": 0,
+            "num_replicas": replicas, "allow_direct": true,
+        });
+        let has_plan = plan.is_some();
+        let wanted =
+            streams(&names, &plan.unwrap_or_default()).into_iter().map(|own| merge(common.clone(), own));
+        Self { jetstream, wanted: wanted.collect(), names: Arc::new(names), has_plan }
+    }
+
+    pub(super) fn stream(&self, name: &str) -> Stream {
+        Stream::new(&self.jetstream, name)
+    }
+
+    /// Creates the streams that have gone missing and, with a plan, puts right those that have drifted.
+    pub async fn reconcile(&self) -> Result<()> {
+        let results = join_all(self.wanted.iter().map(|wanted| self.reconcile_one(wanted))).await;
+        // A fault that will not pass matters more than one that may.
+        results.into_iter().filter_map(Result::err).min_by_key(Error::is_transient).map_or(Ok(()), Err)
+    }
+
+    /// The names of the streams through which jobs pass.
+    pub async fn carrying_jobs(&self) -> Result<Vec<String>> {
+        let Names { inbox, results, schedule, dlq, advisories, .. } = &*self.names;
+        // Another stream on this server may be the one that takes the advisories.
+        let own = absent_on(self.stream(advisories).info().await, &[code::STREAM_NOT_FOUND])?;
+        Ok([inbox, results, schedule, dlq].into_iter().chain(own.and(Some(advisories))).cloned().collect())
+    }
+
+    async fn reconcile_one(&self, wanted: &Map<String, Value>) -> Result<()> {
+        let name = wanted["name"].as_str().unwrap_or_default();
+        let (stream, what) = (self.stream(name), format!("stream {name}"));
+        let read = || stream.api::<Existing>("STREAM.INFO", &Value::Null);
+        let existing = match absent_on(read().await, &[code::STREAM_NOT_FOUND])? {
+            Some(existing) => existing,
+            None => match stream.api::<IgnoredAny>("STREAM.CREATE", &wanted.clone().into()).await {
+                // A replica that started at the same moment was first.
+                Err(error) if error.is(&[code::STREAM_NAME_IN_USE]) => read().await?,
+                created => return created.map(drop).map_err(|error| refusal(&what, &error)),
+            },
+        };
+        check_fixed(&what, &FIXED, &existing.config, wanted)?;
+        if !self.has_plan {
+            return Ok(());
+        }
+        let wanted = without_eviction(name, wanted.clone(), &existing);
+        let Some(config) = updated(&what, existing.config, wanted) else { return Ok(()) };
+        let changed = stream.api::<IgnoredAny>("STREAM.UPDATE", &config.into()).await;
+        changed.map(drop).map_err(|error| refusal(&what, &error))
+    }
+}
+
+/// For the doctor, which examines streams through the client itself.
+impl From<&Streams> for JetStream {
+    fn from(streams: &Streams) -> Self {
+        streams.jetstream.clone()
+    }
+}
+
+fn streams(names: &Names, plan: &Plan) -> Vec<Value> {
+    let bucket = |name: &str, own: Value| {
+        let bucket = json!({
+            "name": format!("KV_{name}"), "subjects": [format!("$KV.{name}.>")], DEPTH: 1, "allow_rollup_hdrs": true,
+        });
+        Value::Object(merge(bucket, own))
+    };
+    let bodies = &names.bodies;
+    vec![
+        json!({
+            "name": names.inbox, "subjects": [names.queue("*")], "retention": "workqueue",
+            DEPTH: plan.limits.queue_depth, "discard_new_per_subject": true,
+        }),
+        json!({
+            "name": names.results, "subjects": [names.events()], "retention": "workqueue",
+            "max_msgs": plan.limits.results,
+        }),
+        // The server refuses schedules with `discard: new`, and with `old` any limit would evict them.
+        json!({
+            "name": names.schedule, "subjects": [names.scheduled(">")], "retention": "workqueue",
+            "allow_msg_schedules": true, "discard": "old", "max_msgs": -1, "max_bytes": -1,
+            "metadata": { BOUNDED_BY: "limits.scheduled" },
+        }),
+        // A subject per job, so that writing a dead letter twice leaves one.
+        json!({
+            "name": names.dlq, "subjects": [names.dead_letter("*", "*")], DEPTH: 1,
+            "metadata": { BOUNDED_BY: "limits.dead" },
+        }),
+        bucket(&names.settings, json!({ "allow_msg_ttl": true })),
+        bucket(&names.cancels, json!({ "allow_msg_ttl": true })),
+        bucket(
+            &names.keys,
+            json!({
+                "max_age": plan.key_life.as_nanos() as u64,
+                "duplicate_window": plan.key_life.min(Duration::from_secs(120)).as_nanos() as u64,
+            }),
+        ),
+        // In memory: a limiter that forgets only starts afresh, and it is written many times a second.
+        bucket(&names.rates, json!({ "storage": "memory" })),
+        json!({
+            "name": format!("OBJ_{bodies}"), "subjects": [format!("$O.{bodies}.C.>"), format!("$O.{bodies}.M.>")],
+            "allow_rollup_hdrs": true,
+        }),
+    ]
+}
+
+/// The server evicts silently when a subject's limit is lowered below what it holds.
+fn without_eviction(name: &str, mut wanted: Map<String, Value>, existing: &Existing) -> Map<String, Value> {
+    let depth =
+        |config: &Map<String, Value>| config.get(DEPTH).and_then(Value::as_u64).filter(|depth| *depth > 0);
+    if let Some(new) = depth(&wanted)
+        && depth(&existing.config).is_none_or(|old| new < old)
+        // Half, because messages keep arriving between this look and the update.
+        && existing.state.messages > new / 2
+    {
+        tracing::warn!("{name} keeps its old {DEPTH} until it holds at most {} messages", new / 2);
+        wanted.remove(DEPTH);
+        wanted.remove("discard_new_per_subject");
+    }
+    wanted
+}
+
+fn refusal(what: &str, error: &jetjobs_jetstream::Error) -> Error {
+    let is_lasting = error.is(&[code::REPLICAS_NEED_CLUSTER, code::SUBJECTS_OVERLAP, code::INVALID_STREAM]);
+    let kind = if is_lasting { Error::Misconfigured } else { Error::Unavailable };
+    kind(format!("cannot set up {what}: {error}"))
+}

@@ -1,0 +1,85 @@
+use bytes::Bytes;
+
+use crate::{JetStream, Result, Stored, Stream, Topic, absent_on, code};
+
+/// Long enough for every connected mirror to see the deletion; the others reload anyway.
+const TOMBSTONE_LIFE: &str = "10m";
+const PAGE: usize = 1000;
+const EXPECTED_REVISION: &str = "Nats-Expected-Last-Subject-Sequence";
+
+/// A key-value bucket. An entry's sequence is its revision, and its subject is its key.
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    stream: Stream,
+    prefix: String,
+    /// Where writes are announced, if the bucket is mirrored.
+    pub(crate) changed: Option<Topic>,
+}
+
+impl Bucket {
+    /// A handle on the bucket of that name. To be mirrored, it needs a topic on which to announce writes.
+    pub fn new(jetstream: &JetStream, name: &str, changed: Option<Topic>) -> Self {
+        Self {
+            stream: Stream::new(jetstream, &format!("KV_{name}")),
+            prefix: format!("$KV.{name}."),
+            changed,
+        }
+    }
+
+    /// The entry for `key`, from the leader. A deleted key may leave one with an empty value.
+    pub async fn get(&self, key: &str) -> Result<Option<Stored>> {
+        Ok(self.stream.last(&self.subject(key)).await?.map(|entry| self.keyed(entry)))
+    }
+
+    /// The first entry from `revision` on that matches `filter`, from the leader.
+    pub async fn next(&self, filter: &str, revision: u64) -> Result<Option<Stored>> {
+        Ok(self.stream.next(&self.subject(filter), revision).await?.map(|entry| self.keyed(entry)))
+    }
+
+    /// A page of the entries that match `filter`, from `revision` on. Deleted ones have an empty value.
+    pub async fn scan(&self, filter: &str, revision: u64) -> Result<Vec<Stored>> {
+        let entries = self.stream.scan(&self.subject(filter), revision, PAGE).await?;
+        Ok(entries.into_iter().map(|entry| self.keyed(entry)).collect())
+    }
+
+    /// Writes `value`, whatever was there.
+    pub async fn put(&self, key: &str, value: Bytes) -> Result<()> {
+        self.write(key, &[], value).await.map(drop)
+    }
+
+    /// Writes `value` if the entry is still at `revision`, zero for none. Gives the new revision if so.
+    pub async fn swap(&self, key: &str, revision: u64, value: Bytes) -> Result<Option<u64>> {
+        let written = self.write(key, &[(EXPECTED_REVISION, &revision.to_string())], value).await;
+        absent_on(written, &[code::WRONG_LAST_SEQUENCE])
+    }
+
+    /// Deletes `key` if it is still at `revision`, in a way that mirrors see. Says whether it was.
+    pub async fn delete(&self, key: &str, revision: u64) -> Result<bool> {
+        let revision = revision.to_string();
+        let headers =
+            [(EXPECTED_REVISION, &*revision), ("KV-Operation", "DEL"), ("Nats-TTL", TOMBSTONE_LIFE)];
+        Ok(absent_on(self.write(key, &headers, Bytes::new()).await, &[code::WRONG_LAST_SEQUENCE])?.is_some())
+    }
+
+    /// Removes one revision without a trace. Not for a bucket that is mirrored.
+    pub async fn erase(&self, revision: u64) -> Result<()> {
+        self.stream.delete(revision).await
+    }
+
+    async fn write(&self, key: &str, headers: &[(&'static str, &str)], value: Bytes) -> Result<u64> {
+        let revision = self.stream.publish(self.subject(key), headers, value).await?.seq;
+        if let Some(changed) = &self.changed {
+            changed.announce(Bytes::new()).await;
+        }
+        Ok(revision)
+    }
+
+    fn subject(&self, key: &str) -> String {
+        [&self.prefix, key].concat()
+    }
+
+    fn keyed(&self, mut entry: Stored) -> Stored {
+        entry.subject.drain(..self.prefix.len().min(entry.subject.len()));
+        entry
+    }
+}

@@ -1,0 +1,158 @@
+use std::{sync::Arc, time::Duration};
+
+use async_nats::{Client, HeaderMap, Message, Request, RequestErrorKind, Subscriber};
+use bytes::Bytes;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{
+    Cause, ConnectError, Error, Link, Login, Result, confirmations::Confirmations, decode,
+    link::REQUEST_TIMEOUT,
+};
+
+/// A cluster waits four seconds for a server that is away before it answers a list.
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection to one JetStream domain. Its requests fail fast while the server is away. Clones share it.
+#[derive(Clone, Debug)]
+pub struct JetStream {
+    shared: Arc<Shared>,
+    domain: Option<Arc<str>>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    link: Link,
+    confirmations: Confirmations,
+}
+
+/// What a list request found.
+pub struct Listing<T> {
+    /// Those that were described.
+    pub items: Vec<T>,
+    /// The names of those that exist, but that no server answered for.
+    pub missing: Vec<String>,
+}
+
+impl JetStream {
+    /// Connects as `program`, which is the name that the server's monitoring shows.
+    pub async fn connect(login: &Login, program: &str) -> Result<Self, ConnectError> {
+        let link = Link::open(login, program).await?;
+        let confirmations = Confirmations::start(&link).await;
+        let confirmations = confirmations.map_err(|error| ConnectError::Unreachable(error.to_string()))?;
+        Ok(Self { shared: Arc::new(Shared { link, confirmations }), domain: None })
+    }
+
+    /// The connection.
+    pub fn link(&self) -> &Link {
+        &self.shared.link
+    }
+
+    /// The same connection, addressed to a domain such as a leaf node's; with none, to the server at its other end.
+    pub fn in_domain(&self, domain: Option<&str>) -> Self {
+        Self { shared: Arc::clone(&self.shared), domain: domain.map(Arc::from) }
+    }
+
+    pub(crate) fn client(&self) -> &Client {
+        &self.shared.link.client
+    }
+
+    pub(crate) fn confirmations(&self) -> &Confirmations {
+        &self.shared.confirmations
+    }
+
+    pub(crate) fn api_subject(&self, operation: &str) -> String {
+        match &self.domain {
+            Some(domain) => format!("$JS.{domain}.API.{operation}"),
+            None => format!("$JS.API.{operation}"),
+        }
+    }
+
+    /// Calls the JetStream API. A null `body` is not sent.
+    pub async fn api<T: DeserializeOwned>(&self, operation: &str, body: &Value) -> Result<T> {
+        self.call(operation, body, REQUEST_TIMEOUT).await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        body: &Value,
+        patience: Duration,
+    ) -> Result<T> {
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let subject = self.api_subject(operation);
+        let reply = self.request(&subject, Request::new().payload(body), patience).await?;
+        decode(&reply.payload).map_err(|error| error.asking(&subject))
+    }
+
+    /// Sends a request and waits for its one reply.
+    pub async fn request(&self, subject: &str, request: Request, patience: Duration) -> Result<Message> {
+        let exchange = async {
+            self.client().send_request(subject.to_owned(), request).await.map_err(|error| {
+                match error.kind() {
+                    RequestErrorKind::NoResponders => Cause::NoResponders.into(),
+                    RequestErrorKind::MaxPayloadExceeded => Cause::TooLarge.into(),
+                    _ => Error::no_answer("the request could not be sent"),
+                }
+            })
+        };
+        self.link().guarded(patience, exchange).await.map_err(|error| error.asking(subject))
+    }
+
+    /// Subscribes to `subject`. The subscription outlives reconnects.
+    pub async fn subscribe(&self, subject: String) -> Result<Subscriber> {
+        let subscribe = async { self.client().subscribe(subject).await.map_err(Error::closed) };
+        self.link().guarded(REQUEST_TIMEOUT, subscribe).await
+    }
+
+    /// Sends a request that may have many replies.
+    pub async fn ask_many(&self, subject: String, headers: HeaderMap, request: Bytes) -> Result<Subscriber> {
+        let inbox = self.client().new_inbox();
+        let replies = self.subscribe(inbox.clone()).await?;
+        let ask = async {
+            self.client()
+                .publish_with_reply_and_headers(subject, inbox, headers, request)
+                .await
+                .map_err(Error::closed)
+        };
+        self.link().guarded(REQUEST_TIMEOUT, ask).await.map(|()| replies)
+    }
+
+    /// The name of every stream.
+    pub async fn stream_names(&self) -> Result<Vec<String>> {
+        let Listing { items, missing } = self.list("STREAM.NAMES", json!({})).await?;
+        Ok([items, missing].concat())
+    }
+
+    /// The name of the stream that stores what is published to `subject`.
+    pub async fn stream_capturing(&self, subject: &str) -> Result<Option<String>> {
+        Ok(self.list("STREAM.NAMES", json!({ "subject": subject })).await?.items.pop())
+    }
+
+    /// Reads every page of a list.
+    pub(crate) async fn list<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        mut body: Value,
+    ) -> Result<Listing<T>> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            total: usize,
+            #[serde(alias = "streams", alias = "consumers")]
+            items: Option<Vec<T>>,
+            missing: Option<Vec<String>>,
+        }
+        let mut all = Listing { items: Vec::new(), missing: Vec::new() };
+        loop {
+            let offset = all.items.len() + all.missing.len();
+            body["offset"] = offset.into();
+            let page: Page<T> = self.call(operation, &body, LIST_TIMEOUT).await?;
+            all.items.extend(page.items.unwrap_or_default());
+            all.missing.extend(page.missing.unwrap_or_default());
+            let listed = all.items.len() + all.missing.len();
+            if listed == offset || listed >= page.total {
+                return Ok(all);
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use std::fmt;
+
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::info::Refusal;
+
+/// The result of a request to the broker.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// JetStream's error codes that callers act on.
+#[allow(missing_docs)]
+pub mod code {
+    pub const ACCOUNT_FULL: u32 = 10002;
+    pub const CONSUMER_NOT_FOUND: u32 = 10014;
+    pub const NO_RESOURCES: u32 = 10023;
+    pub const NO_MESSAGE: u32 = 10037;
+    pub const INVALID_STREAM: u32 = 10052;
+    pub const STREAM_NAME_IN_USE: u32 = 10058;
+    pub const STREAM_NOT_FOUND: u32 = 10059;
+    pub const SUBJECTS_OVERLAP: u32 = 10065;
+    pub const WRONG_LAST_SEQUENCE: u32 = 10071;
+    pub const REPLICAS_NEED_CLUSTER: u32 = 10074;
+    pub const STORE_FAILED: u32 = 10077;
+    pub const FILTER_NOT_UNIQUE: u32 = 10100;
+    pub const ID_IN_FLIGHT: u32 = 10158;
+    pub const SUBJECT_IN_FLIGHT: u32 = 10164;
+}
+
+/// A request to the broker that failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct Error {
+    /// What went wrong.
+    pub cause: Cause,
+    /// The request's subject, which tells an operator what permission may be missing.
+    request: Option<Box<str>>,
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Cause {
+    /// No answer came. The request may have been carried out all the same.
+    #[error("the broker is unavailable: {0}")]
+    NoAnswer(&'static str),
+    /// Nothing listens on the subject.
+    #[error(
+        "the broker is unavailable: a stream or consumer is missing or has no leader, or JetStream is not \
+         enabled for this account and domain"
+    )]
+    NoResponders,
+    /// The message was not sent, because of its size.
+    #[error("the message exceeds the server's max_payload")]
+    TooLarge,
+    /// JetStream said no.
+    #[error("the broker refused: {} (error {})", .0.description, .0.err_code)]
+    Refused(Refusal),
+}
+
+impl Error {
+    pub(crate) fn no_answer(why: &'static str) -> Self {
+        Cause::NoAnswer(why).into()
+    }
+
+    pub(crate) fn closed(_: impl std::error::Error) -> Self {
+        Self::no_answer("the connection is closed")
+    }
+
+    pub(crate) fn asking(self, subject: &str) -> Self {
+        Self { request: Some(subject.into()), ..self }
+    }
+
+    /// Whether JetStream refused with one of `codes`.
+    pub fn is(&self, codes: &[u32]) -> bool {
+        matches!(&self.cause, Cause::Refused(refusal) if codes.contains(&refusal.err_code))
+    }
+
+    /// Whether a stream or the server's storage has no room.
+    pub fn is_full(&self) -> bool {
+        self.is(&[code::STORE_FAILED, code::NO_RESOURCES, code::ACCOUNT_FULL])
+    }
+
+    /// Whether nothing listens on the subject.
+    pub fn is_unheard(&self) -> bool {
+        matches!(self.cause, Cause::NoResponders)
+    }
+}
+
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        Self { cause, request: None }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)?;
+        self.request.as_ref().map_or(Ok(()), |request| write!(f, ", on {request}"))
+    }
+}
+
+/// Turns a refusal with one of `codes` into `None`.
+pub fn absent_on<T>(result: Result<T>, codes: &[u32]) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is(codes) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Reads a JetStream reply, which is either `T` or a refusal.
+pub fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Reply {
+        error: Option<Refusal>,
+    }
+    let unreadable = |_| Error::no_answer("its reply cannot be read");
+    match serde_json::from_slice::<Reply>(reply).map_err(unreadable)?.error {
+        Some(refusal) => Err(Cause::Refused(refusal).into()),
+        None => serde_json::from_slice(reply).map_err(unreadable),
+    }
+}

@@ -1,0 +1,97 @@
+//! The connection itself: whether it is up, and when it drops.
+
+use std::{sync::Arc, time::Duration};
+
+use async_nats::{Client, ConnectOptions, Event, ServerInfo, connection::State};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::{ConnectError, Error, Login, Result};
+
+/// Three of these without an answer end the connection.
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const TIMED_OUT: &str = "timed out: the user may lack permission, or the cluster a leader";
+
+/// A connection that reconnects by itself. It can be watched through this, and nothing can be sent.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub(crate) client: Client,
+    session: Arc<Mutex<CancellationToken>>,
+}
+
+impl Link {
+    pub(crate) async fn open(login: &Login, program: &str) -> Result<Self, ConnectError> {
+        let session = Arc::new(Mutex::new(CancellationToken::new()));
+        let observed = Arc::clone(&session);
+        let options = ConnectOptions::new()
+            .name(program)
+            .custom_inbox_prefix(login.reply_prefix.as_deref().unwrap_or("_INBOX"))
+            .ping_interval(PING_INTERVAL)
+            .request_timeout(None)
+            .reconnect_delay_callback(|attempts| {
+                Duration::from_millis(50 * attempts.saturating_sub(1).min(10) as u64)
+                    .mul_f64(1.0 + fastrand::f64())
+            })
+            .event_callback(move |event| {
+                observe(&event, &observed);
+                std::future::ready(())
+            });
+        Ok(Self { client: login.connect(options).await?, session })
+    }
+
+    /// Whether the connection is up.
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    /// A token that is cancelled when the connection next drops.
+    pub fn session(&self) -> CancellationToken {
+        self.session.lock().clone()
+    }
+
+    /// What the server said of itself. Its `server_id` is new each time that it starts.
+    pub fn server(&self) -> ServerInfo {
+        self.client.server_info()
+    }
+
+    /// Runs `exchange`, unless the connection is down, drops meanwhile, or stays silent for `patience`.
+    pub async fn guarded<T>(
+        &self,
+        patience: Duration,
+        exchange: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let session = self.session();
+        if !self.is_connected() {
+            return Err(Error::no_answer("not connected"));
+        }
+        tokio::select! {
+            biased;
+            result = timeout(patience, exchange) => result.unwrap_or_else(|_| Err(Error::no_answer(TIMED_OUT))),
+            () = session.cancelled() => Err(Error::no_answer("the connection dropped")),
+        }
+    }
+
+    /// Waits until the server has read everything sent so far, acks included.
+    pub async fn flush(&self) {
+        // A round trip: the client's own flush only writes to the socket. Nobody needs to answer it.
+        let trip =
+            async { self.client.request(self.client.new_inbox(), Bytes::new()).await.map_err(Error::closed) };
+        let _ = self.guarded(Duration::from_secs(1), trip).await;
+    }
+}
+
+fn observe(event: &Event, session: &Mutex<CancellationToken>) {
+    match event {
+        Event::Disconnected => {
+            tracing::warn!("lost the connection to NATS; reconnecting");
+            let ended = std::mem::take(&mut *session.lock());
+            ended.cancel();
+        }
+        Event::Connected => tracing::info!("connected to NATS"),
+        Event::ServerError(error) => tracing::warn!(%error, "NATS reports an error"),
+        event => tracing::debug!(%event, "NATS connection event"),
+    }
+}

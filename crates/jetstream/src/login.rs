@@ -1,0 +1,140 @@
+//! Reaching a server, and proving who we are.
+
+use std::{error::Error as _, fs, io, path::PathBuf};
+
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr, rustls};
+
+/// Where to connect, and as whom. It has no `Debug`, since any field may hold a secret.
+#[derive(Clone, Default)]
+#[allow(missing_docs)]
+pub struct Login {
+    /// One server, or several separated by commas.
+    pub url: String,
+    /// NATS tools take a user without a password for a token, and so does this.
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub token: Option<String>,
+    pub credentials: Option<PathBuf>,
+    pub nkey: Option<PathBuf>,
+    pub tls_ca: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    /// Shakes hands with TLS before the server's greeting.
+    pub tls_first: bool,
+    /// In place of `_INBOX`.
+    pub reply_prefix: Option<String>,
+}
+
+/// Why there is no connection.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    /// The named field of the [`Login`] cannot be used.
+    #[error("{0}: {1}")]
+    Setting(&'static str, String),
+    /// One side does not accept the other. Trying again will not help.
+    #[error("{0}")]
+    Refused(String),
+    /// No server was reached.
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl Login {
+    /// Each server's host and port, fit for a log.
+    pub fn hosts(&self) -> Result<Vec<(String, u16)>, ConnectError> {
+        Ok(self.servers()?.iter().map(|server| (server.host().to_owned(), server.port())).collect())
+    }
+
+    pub(crate) async fn connect(&self, options: ConnectOptions) -> Result<Client, ConnectError> {
+        let servers = self.servers()?;
+        let options = self.secure(self.authenticate(options, &servers)?)?;
+        let hosts =
+            Vec::from_iter(servers.iter().map(|it| format!("{}:{}", it.host(), it.port()))).join(", ");
+        // Without their logins, which async-nats would write to its debug log.
+        let bare = servers.into_iter().filter_map(|server| {
+            let mut url = server.into_inner();
+            url.set_password(None).and(url.set_username("")).ok()?;
+            ServerAddr::from_url(url).ok()
+        });
+        options.connect(Vec::from_iter(bare)).await.map_err(|error| {
+            use ConnectErrorKind::{Authentication, AuthorizationViolation, Tls};
+            let because = |cause| format!("cannot connect to NATS at {hosts}: {cause}");
+            match (tls_refusal(&error), error.kind()) {
+                (Some(refusal), _) => ConnectError::Refused(because(format!("TLS error: {refusal}"))),
+                (_, Authentication | AuthorizationViolation | Tls) => {
+                    ConnectError::Refused(because(error.to_string()))
+                }
+                _ => ConnectError::Unreachable(because(error.to_string())),
+            }
+        })
+    }
+
+    fn servers(&self) -> Result<Vec<ServerAddr>, ConnectError> {
+        let servers: Result<_, _> = self.url.split(',').map(|url| url.trim().parse()).collect();
+        // The parser's message may quote the URL, and with it a password.
+        servers.map_err(|_| {
+            ConnectError::Setting("url", "expected nats://HOST:PORT, or several with commas".into())
+        })
+    }
+
+    fn authenticate(
+        &self,
+        mut options: ConnectOptions,
+        servers: &[ServerAddr],
+    ) -> Result<ConnectOptions, ConnectError> {
+        if let Some(text) = read("credentials", &self.credentials)? {
+            let malformed =
+                |error| ConnectError::Setting("credentials", format!("the file is malformed: {error}"));
+            options = options.credentials(&text).map_err(malformed)?;
+        }
+        if let Some(text) = read("nkey", &self.nkey)? {
+            let seed = text.lines().map(str::trim).find(|line| line.starts_with("SU"));
+            let no_seed = || ConnectError::Setting("nkey", "the file holds no user seed".into());
+            options = options.nkey(seed.ok_or_else(no_seed)?.to_owned());
+        }
+        let unescape = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let in_url =
+            servers.iter().find_map(|it| Some((unescape(it.username()?), it.password().map(unescape))));
+        options = match self.user.clone().map(|user| (user, self.password.clone())).or(in_url) {
+            Some((user, Some(password))) => options.user_and_password(user, password),
+            Some((token, None)) => options.token(token),
+            None => options,
+        };
+        Ok(self.token.clone().into_iter().fold(options, ConnectOptions::token))
+    }
+
+    fn secure(&self, mut options: ConnectOptions) -> Result<ConnectOptions, ConnectError> {
+        // async-nats would report these with no path.
+        for (setting, path) in
+            [("tls_ca", &self.tls_ca), ("tls_cert", &self.tls_cert), ("tls_key", &self.tls_key)]
+        {
+            read(setting, path)?;
+        }
+        if let Some(ca) = &self.tls_ca {
+            options = options.add_root_certificates(ca.clone()).require_tls(true);
+        }
+        match (self.tls_cert.clone(), self.tls_key.clone()) {
+            (Some(cert), Some(key)) => options = options.add_client_certificate(cert, key).require_tls(true),
+            (None, None) => {}
+            _ => {
+                return Err(ConnectError::Setting(
+                    "tls_cert",
+                    "a client certificate and its key must be set together".into(),
+                ));
+            }
+        }
+        Ok(if self.tls_first { options.tls_first() } else { options })
+    }
+}
+
+fn read(setting: &'static str, path: &Option<PathBuf>) -> Result<Option<String>, ConnectError> {
+    let Some(path) = path else { return Ok(None) };
+    let text = fs::read_to_string(path).map(Some);
+    text.map_err(|error| ConnectError::Setting(setting, format!("{}: {error}", path.display())))
+}
+
+/// async-nats reports a certificate that either side rejects as it does a broken connection.
+fn tls_refusal(error: &async_nats::ConnectError) -> Option<&rustls::Error> {
+    let cause = error.source()?.downcast_ref::<io::Error>()?.get_ref()?;
+    cause.downcast_ref().filter(|_| error.kind() == ConnectErrorKind::Io)
+}

@@ -1,0 +1,91 @@
+//! An object store in the standard layout, so that `nats object get` reads it.
+//!
+//! async-nats leaves a tombstone for every object that it deletes, and chunks that nothing names when
+//! an upload is cut short. Here the chunks' subject is their object's name, so leftovers can be found.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE};
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::{Error, JetStream, Result, Stream};
+
+const CHUNK_BYTES: usize = 512 << 10;
+const CHUNKS_IN_FLIGHT: usize = 4;
+/// A size that came from outside is believed up to this, before any byte has arrived.
+const MOST_RESERVED: u64 = 64 << 20;
+
+/// One object store. An object's name must be fit for a subject, and is never used twice.
+#[derive(Clone, Debug)]
+pub struct Objects {
+    stream: Stream,
+    bucket: String,
+}
+
+impl Objects {
+    /// A handle on the store of that name.
+    pub fn new(jetstream: &JetStream, bucket: &str) -> Self {
+        Self { stream: Stream::new(jetstream, &format!("OBJ_{bucket}")), bucket: bucket.to_owned() }
+    }
+
+    /// The stream that holds it.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Writes an object. After an error, a part of it may be left.
+    pub async fn put(&self, name: &str, bytes: &Bytes) -> Result<()> {
+        let chunks: Vec<_> = bytes.chunks(CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk)).collect();
+        let (count, mut digest) = (chunks.len(), Sha256::new());
+        let publishes = stream::iter(chunks).map(|chunk: Bytes| {
+            digest.update(&chunk);
+            self.stream.publish(self.chunk_subject(name), &[], chunk)
+        });
+        let stored: Vec<_> = publishes.buffered(CHUNKS_IN_FLIGHT).try_collect().await?;
+        if !stored.is_sorted_by_key(|confirmation| confirmation.seq) {
+            return Err(Error::no_answer("an object's chunks were stored out of order"));
+        }
+        let meta = json!({
+            "name": name, "bucket": self.bucket, "nuid": name, "size": bytes.len(), "chunks": count,
+            "digest": format!("SHA-256={}", BASE64_URL_SAFE.encode(digest.finalize())), "mtime": Timestamp::now(),
+        });
+        self.stream.publish(self.meta_subject(name), &[], meta.to_string().into()).await.map(drop)
+    }
+
+    /// An object of a known size; nothing if it has been removed.
+    pub async fn get(&self, name: &str, size: u64) -> Result<Option<Bytes>> {
+        let (subject, mut sequence) = (self.chunk_subject(name), 0);
+        let mut bytes = BytesMut::with_capacity(size.min(MOST_RESERVED) as usize);
+        while (bytes.len() as u64) < size {
+            let chunks = self.stream.scan_to_end(&subject, sequence + 1, 8).await?;
+            let Some(last) = chunks.last() else { return Ok(None) };
+            sequence = last.sequence;
+            chunks.iter().for_each(|chunk| bytes.extend_from_slice(&chunk.payload));
+        }
+        Ok(Some(bytes.freeze()))
+    }
+
+    /// The names that match `filter`, of objects whole or half written.
+    pub async fn names(&self, filter: &str) -> Result<Vec<String>> {
+        let (prefix, subjects) =
+            (self.chunk_subject(""), self.stream.subjects(&self.chunk_subject(filter)).await?);
+        Ok(subjects.keys().filter_map(|subject| subject.strip_prefix(&prefix)).map(str::to_owned).collect())
+    }
+
+    /// Removes an object, whole or half written, without a trace.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        // The chunks go last, since it is by them that a leftover is found.
+        self.stream.purge(&self.meta_subject(name)).await?;
+        self.stream.purge(&self.chunk_subject(name)).await
+    }
+
+    fn chunk_subject(&self, name: &str) -> String {
+        format!("$O.{}.C.{name}", self.bucket)
+    }
+
+    fn meta_subject(&self, name: &str) -> String {
+        format!("$O.{}.M.{}", self.bucket, BASE64_URL_SAFE.encode(name))
+    }
+}

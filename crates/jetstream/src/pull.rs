@@ -1,0 +1,196 @@
+//! Taking messages from a pull consumer, exactly as many as were asked for.
+
+use std::time::Duration;
+
+use async_nats::{Message, Request, StatusCode, Subject, Subscriber};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use tokio::time::Instant;
+
+use crate::{Cause, Error, Headers, JetStream, Result, Stored, Stream, info::Refusal, link::REQUEST_TIMEOUT};
+
+/// How long after its expiry a pull is given up, when the server has not said that it is over.
+const SILENCE: Duration = Duration::from_secs(2);
+
+/// One request for messages. It ends as soon as some have come and no more are ready.
+#[derive(Clone, Copy, Debug)]
+pub struct Pull {
+    /// At most this many messages.
+    pub messages: usize,
+    /// At most this many bytes of them; zero for any amount.
+    pub bytes: usize,
+    /// How long to wait for the first.
+    pub wait: Duration,
+}
+
+/// A message that must be acked.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// The subject it was published to.
+    pub subject: Subject,
+    /// Its headers.
+    pub headers: Headers,
+    /// Its body.
+    pub payload: Bytes,
+    /// Its place in the stream.
+    pub sequence: u64,
+    /// When the stream stored it, in microseconds since the Unix epoch.
+    pub stored_at: i64,
+    /// How often it has been delivered, this time included.
+    pub count: u32,
+    /// How many messages were waiting behind it.
+    pub pending: u64,
+    /// When it was asked for. Its lease began no earlier.
+    pub pulled_at: Instant,
+    /// The means to ack it.
+    pub receipt: Receipt,
+}
+
+/// The means to settle one message.
+#[derive(Clone, Debug)]
+pub struct Receipt(Source);
+
+#[derive(Clone, Debug)]
+enum Source {
+    /// A consumer delivered it, and takes acks on this subject.
+    Delivered(JetStream, Subject),
+    /// It was read at this sequence, past any consumer, so acking deletes it.
+    Read(Stream, u64),
+}
+
+impl Delivery {
+    /// Treats a message that no consumer will deliver as if one had.
+    pub fn from_stored(stream: &Stream, stored: Stored) -> Self {
+        Self {
+            stored_at: stored.stored_at(),
+            subject: stored.subject.into(),
+            headers: stored.headers,
+            payload: stored.payload,
+            sequence: stored.sequence,
+            count: 1,
+            pending: 0,
+            pulled_at: Instant::now(),
+            receipt: Receipt(Source::Read(stream.clone(), stored.sequence)),
+        }
+    }
+
+    fn from_message(jetstream: &JetStream, message: Message, pulled_at: Instant) -> Option<Self> {
+        let reply = message.reply?;
+        // $JS.ACK.[DOMAIN.ACCOUNT.]STREAM.CONSUMER.COUNT.SEQUENCE.CONSUMER_SEQUENCE.TIME.PENDING
+        let names = if reply.bytes().filter(|byte| *byte == b'.').count() > 8 { 6 } else { 4 };
+        let mut numbers = reply.split('.').skip(names).map(|token| token.parse::<u64>().ok());
+        let mut next = || numbers.next().flatten();
+        let (count, sequence, _, nanoseconds, pending) = (next()?, next()?, next()?, next()?, next()?);
+        Some(Self {
+            subject: message.subject,
+            headers: Headers::Parsed(message.headers),
+            payload: message.payload,
+            sequence,
+            stored_at: (nanoseconds / 1000) as i64,
+            count: count.try_into().unwrap_or(u32::MAX),
+            pending,
+            pulled_at,
+            receipt: Receipt(Source::Delivered(jetstream.clone(), reply)),
+        })
+    }
+}
+
+impl Receipt {
+    /// Acks the message. An ack that is lost shows as a redelivery.
+    pub async fn ack(&self) -> Result<()> {
+        match &self.0 {
+            Source::Delivered(jetstream, subject) => {
+                jetstream.client().publish(subject.clone(), Bytes::new()).await.map_err(Error::closed)
+            }
+            Source::Read(stream, sequence) => Box::pin(stream.delete(*sequence)).await,
+        }
+    }
+
+    /// Restarts the message's lease, and waits until the consumer confirms that.
+    pub async fn renew(&self, patience: Duration) -> Result<()> {
+        self.answer(Bytes::from_static(b"+WPI"), patience).await
+    }
+
+    /// Sends any kind of ack, such as `-NAK`, and waits until the consumer confirms it.
+    pub async fn answer(&self, ack: Bytes, patience: Duration) -> Result<()> {
+        let Source::Delivered(jetstream, subject) = &self.0 else { return Ok(()) };
+        jetstream.request(subject, Request::new().payload(ack), patience.min(REQUEST_TIMEOUT)).await.map(drop)
+    }
+}
+
+/// Pulls from one consumer. Nothing is prefetched, since a lease runs from delivery.
+#[derive(Debug)]
+pub struct Puller {
+    jetstream: JetStream,
+    subject: Subject,
+    inbox: Option<(String, Subscriber)>,
+    pulls: u64,
+}
+
+impl Puller {
+    /// A puller for a durable consumer of `stream`.
+    pub fn new(stream: &Stream, consumer: &str) -> Self {
+        let jetstream = stream.jetstream.clone();
+        let subject =
+            jetstream.api_subject(&format!("CONSUMER.MSG.NEXT.{}.{consumer}", stream.name())).into();
+        Self { jetstream, subject, inbox: None, pulls: 0 }
+    }
+
+    /// Makes one pull, and calls `each` with every message as it comes.
+    ///
+    /// After an error the consumer may be missing. Dropping the future strands what is on its way
+    /// until the lease runs out, so callers let a pull end before they stop.
+    pub async fn pull(&mut self, pull: Pull, mut each: impl FnMut(Delivery)) -> Result<()> {
+        let (jetstream, client) = (&self.jetstream, self.jetstream.client());
+        // Put back only after a clean end, so that stragglers cannot pass for a later pull's messages.
+        let (inbox, mut replies) = match self.inbox.take() {
+            Some(inbox) => inbox,
+            None => {
+                let inbox = client.new_inbox();
+                let replies = jetstream.subscribe(format!("{inbox}.*")).await?;
+                (inbox, replies)
+            }
+        };
+        self.pulls += 1;
+        let reply_to = Subject::from(format!("{inbox}.{}", self.pulls));
+        let Pull { messages, bytes, wait } = pull;
+        let request = format!(
+            r#"{{"batch":{messages},"max_bytes":{bytes},"expires":{},"no_wait":true}}"#,
+            wait.as_nanos()
+        );
+        let pulled_at = Instant::now();
+        let exchange = async {
+            let asked = client.publish_with_reply(self.subject.clone(), reply_to.clone(), request.into());
+            asked.await.map_err(Error::closed)?;
+            let mut wanted = messages;
+            while wanted > 0 {
+                let message = replies.next().await.ok_or(Cause::NoAnswer("the connection is closed"))?;
+                match message.status {
+                    None => {
+                        wanted -= 1;
+                        Delivery::from_message(jetstream, message, pulled_at).map(&mut each);
+                    }
+                    Some(_) if message.subject != reply_to => {}
+                    Some(status) => return end_of_pull(status, message.description.unwrap_or_default()),
+                }
+            }
+            Ok(())
+        };
+        jetstream
+            .link()
+            .guarded(wait + SILENCE, exchange)
+            .await
+            .map_err(|error| error.asking(&self.subject))?;
+        self.inbox = Some((inbox, replies));
+        Ok(())
+    }
+}
+
+fn end_of_pull(status: StatusCode, description: String) -> Result<()> {
+    match status.as_u16() {
+        404 | 408 => Ok(()),
+        409 if description.contains("MaxBytes") || description.contains("Batch Completed") => Ok(()),
+        503 => Err(Cause::NoResponders.into()),
+        code => Err(Cause::Refused(Refusal { err_code: code.into(), description }).into()),
+    }
+}

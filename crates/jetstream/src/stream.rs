@@ -1,0 +1,179 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_nats::{HeaderMap, HeaderName, Subject};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Cause, Confirmation, Error, JetStream, Listing, Pause, Result, Stored, absent_on, code,
+    info::{ConsumerInfo, StreamInfo},
+    link::REQUEST_TIMEOUT,
+    message::Encoded,
+};
+
+const RACE_TRIES: usize = 8;
+const SCAN_BYTES: usize = 4 << 20;
+
+/// One stream and its consumers.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    pub(crate) jetstream: JetStream,
+    name: Arc<str>,
+}
+
+impl Stream {
+    /// A handle on the stream of that name, which need not exist.
+    pub fn new(jetstream: &JetStream, name: &str) -> Self {
+        Self { jetstream: jetstream.clone(), name: name.into() }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Calls the API at `{operation}.STREAM`.
+    pub async fn api<T: DeserializeOwned>(&self, operation: &str, body: &Value) -> Result<T> {
+        self.jetstream.api(&format!("{operation}.{}", self.name), body).await
+    }
+
+    /// Calls the API at `CONSUMER.{operation}.STREAM.{consumer}`.
+    pub async fn consumer_api<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        consumer: &str,
+        body: &Value,
+    ) -> Result<T> {
+        self.jetstream.api(&format!("CONSUMER.{operation}.{}.{consumer}", self.name), body).await
+    }
+
+    /// Its configuration and state.
+    pub async fn info(&self) -> Result<StreamInfo> {
+        self.api("STREAM.INFO", &Value::Null).await
+    }
+
+    /// Counts its messages by subject, for up to 100,000 subjects that match `filter`.
+    pub async fn subjects(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
+        let info: StreamInfo = self.api("STREAM.INFO", &json!({ "subjects_filter": filter })).await?;
+        Ok(info.state.subjects)
+    }
+
+    /// A consumer's configuration and state, if it exists.
+    pub async fn consumer(&self, name: &str) -> Result<Option<ConsumerInfo>> {
+        absent_on(self.consumer_api("INFO", name, &Value::Null).await, &[code::CONSUMER_NOT_FOUND])
+    }
+
+    /// Every consumer.
+    pub async fn consumers(&self) -> Result<Listing<ConsumerInfo>> {
+        self.jetstream.list(&format!("CONSUMER.LIST.{}", self.name), json!({})).await
+    }
+
+    /// Deletes a consumer. It is no error if it has gone already.
+    pub async fn delete_consumer(&self, name: &str) -> Result<()> {
+        let deleted = self.consumer_api::<IgnoredAny>("DELETE", name, &Value::Null).await;
+        absent_on(deleted, &[code::CONSUMER_NOT_FOUND]).map(drop)
+    }
+
+    /// Publishes, and waits until the message is stored. It waits out a cluster's "a rival is in flight".
+    pub async fn publish(
+        &self,
+        subject: String,
+        headers: &[(&'static str, &str)],
+        payload: Bytes,
+    ) -> Result<Confirmation> {
+        let (subject, mut pause, mut tries) = (Subject::from(subject), Pause::default(), 0);
+        loop {
+            tries += 1;
+            let mut map = HeaderMap::new();
+            headers.iter().for_each(|(name, value)| map.insert(HeaderName::from_static(name), *value));
+            match self.jetstream.confirmations().publish(subject.clone(), map, payload.clone()).await {
+                Err(error)
+                    if tries < RACE_TRIES && error.is(&[code::ID_IN_FLIGHT, code::SUBJECT_IN_FLIGHT]) => {}
+                result => return result,
+            }
+            Box::pin(pause.wait()).await;
+        }
+    }
+
+    /// The message at `sequence`. Like the next three, it comes from the stream's leader.
+    pub async fn message(&self, sequence: u64) -> Result<Option<Stored>> {
+        if sequence == 0 { Ok(None) } else { self.get(json!({ "seq": sequence })).await }
+    }
+
+    /// The first message at or after `sequence` that matches `filter`.
+    pub async fn next(&self, filter: &str, sequence: u64) -> Result<Option<Stored>> {
+        self.get(json!({ "seq": sequence.max(1), "next_by_subj": filter })).await
+    }
+
+    /// The first message that matches `filter` and was stored at `time` or later. It needs nats-server 2.11.
+    pub async fn first_since(&self, filter: &str, time: Timestamp) -> Result<Option<Stored>> {
+        self.get(json!({ "start_time": time, "next_by_subj": filter })).await
+    }
+
+    /// The last message that matches `filter`.
+    pub async fn last(&self, filter: &str) -> Result<Option<Stored>> {
+        self.get(json!({ "last_by_subj": filter })).await
+    }
+
+    async fn get(&self, request: Value) -> Result<Option<Stored>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: Encoded,
+        }
+        let reply = absent_on(self.api::<Reply>("STREAM.MSG.GET", &request).await, &[code::NO_MESSAGE])?;
+        reply.map(|reply| Stored::from_encoded(reply.message).ok_or_else(unreadable)).transpose()
+    }
+
+    /// Up to `limit` messages from `sequence` on that match `filter`, and at most 4 MiB of them.
+    ///
+    /// Any replica may answer, so the very latest writes can be missing.
+    pub async fn scan(&self, filter: &str, sequence: u64, limit: usize) -> Result<Vec<Stored>> {
+        let request = json!({ "seq": sequence.max(1), "next_by_subj": filter, "batch": limit, "max_bytes": SCAN_BYTES });
+        let subject = self.jetstream.api_subject(&format!("DIRECT.GET.{}", self.name));
+        let mut replies =
+            self.jetstream.ask_many(subject.clone(), HeaderMap::new(), request.to_string().into()).await?;
+        let gather = async {
+            let mut found = Vec::new();
+            while let Some(reply) = replies.next().await {
+                match reply.status.map(|status| status.as_u16()) {
+                    None => found.push(Stored::from_direct(reply).ok_or_else(unreadable)?),
+                    Some(204 | 404) => return Ok(found),
+                    Some(503) => return Err(Cause::NoResponders.into()),
+                    Some(_) => break,
+                }
+            }
+            Err(Error::no_answer("the stream could not be read"))
+        };
+        self.jetstream.link().guarded(REQUEST_TIMEOUT, gather).await.map_err(|error| error.asking(&subject))
+    }
+
+    /// Like [`Self::scan`], but it gives nothing only if the leader says that there is nothing.
+    pub async fn scan_to_end(&self, filter: &str, sequence: u64, limit: usize) -> Result<Vec<Stored>> {
+        let found = self.scan(filter, sequence, limit).await?;
+        if found.is_empty() { self.next(filter, sequence).await.map(Vec::from_iter) } else { Ok(found) }
+    }
+
+    /// Removes one message. It succeeds if the message is gone: versions differ in how they say "already deleted".
+    pub async fn delete(&self, sequence: u64) -> Result<()> {
+        match self.api::<IgnoredAny>("STREAM.MSG.DELETE", &json!({ "seq": sequence, "no_erase": true })).await
+        {
+            Err(Error { cause: Cause::Refused(_), .. }) if self.message(sequence).await?.is_none() => Ok(()),
+            deleted => deleted.map(drop),
+        }
+    }
+
+    /// Removes every message that matches `filter`.
+    pub async fn purge(&self, filter: &str) -> Result<()> {
+        self.api::<IgnoredAny>("STREAM.PURGE", &json!({ "filter": filter })).await.map(drop)
+    }
+}
+
+fn unreadable() -> Error {
+    Error::no_answer("a message in its reply cannot be read")
+}

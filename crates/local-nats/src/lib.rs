@@ -1,0 +1,36 @@
+//! Finds or fetches a real nats-server and runs it, alone or as a cluster, on Linux and macOS.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), jetjobs_local_nats::Error> {
+//! let mut server = jetjobs_local_nats::Server::start().await?;
+//! println!("JetStream is up at {}", server.url());
+//! server.kill().await;
+//! server.restart().await?; // same port, same data
+//! # Ok(()) }
+//! ```
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `NATS_SERVER_BIN` | The nats-server to run, whatever its version |
+//! | `JETJOBS_CACHE_DIR` | Where fetched servers are kept, in place of the user's cache folder |
+//! | `JETJOBS_NATS_RELEASES_URL` | A mirror of nats-server's release downloads |
+
+mod binary;
+mod cache;
+mod cluster;
+mod debian;
+mod error;
+mod lock;
+mod monitoring;
+mod port;
+mod process;
+mod release;
+mod server;
+mod version;
+
+pub use binary::{Binary, Source};
+pub use cluster::{Cluster, ClusterBuilder};
+pub use error::Error;
+pub use port::Port;
+pub use server::{Server, ServerBuilder};
+pub use version::Version;

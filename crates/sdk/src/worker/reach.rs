@@ -1,0 +1,193 @@
+//! Keeping a run in its job's history when the broker and the worker are killed together.
+//!
+//! A lone server saves its delivery counts ten times a second, so a kill takes the last ones. The job
+//! then comes again as if for the first time, and if its worker has died too, nobody knows that it ran.
+//! Storing every start beforehand would cost each job a round trip. So a worker notes its *reach*
+//! instead: how far into a queue it may start jobs without a record, a little ahead of where it is.
+//! It erases the note once those runs are on record. A note that outlives both its worker and the
+//! server that it names puts the jobs within it in doubt.
+//!
+//! A replicated consumer needs none of this, since it delivers nothing before a quorum knows.
+
+use std::time::Duration;
+
+use jetjobs_core::{
+    Result,
+    model::time,
+    retry::Pause,
+    topology::{Bucket, Connection, Delivery, Link, Stream},
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use uuid::Uuid;
+
+/// A note reaches about this much work ahead, so a busy worker writes ten a second.
+const AHEAD: Duration = Duration::from_millis(100);
+const SHORTEST_STRIDE: u64 = 8;
+const LONGEST_STRIDE: u64 = 16_384;
+/// It covers no job that was stored this much later than the one that it was written for.
+const LIFE: Duration = Duration::from_secs(10);
+/// How long a worker that lived through the broker's restart gets to report its runs and erase its note.
+const SURVIVORS: Duration = Duration::from_secs(3);
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+
+/// What it takes to open a [`Reach`].
+#[derive(Clone)]
+pub(super) struct Reaches {
+    link: Link,
+    inbox: Stream,
+    notes: Bucket,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+/// This worker's reach into one queue, on one connection. Dropping it erases its note.
+pub(super) struct Reach {
+    reaches: Reaches,
+    session: CancellationToken,
+    /// The key of its note, unless the queue is on a cluster.
+    key: Option<String>,
+    noted: Mutex<Mark>,
+    writing: tokio::sync::Mutex<Option<Written>>,
+    /// The notes that were written before the server last started.
+    earlier: Vec<Earlier>,
+    opened_at: Instant,
+}
+
+/// The last message within a reach.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    sequence: u64,
+    stored_at: i64,
+}
+
+struct Written {
+    at: Instant,
+    for_sequence: u64,
+    stride: u64,
+}
+
+struct Earlier {
+    key: String,
+    mark: Mark,
+    is_abandoned: OnceCell<bool>,
+}
+
+impl Reaches {
+    pub(super) fn new(connection: &Connection, tasks: &TaskTracker, stopping: &CancellationToken) -> Self {
+        let (tasks, stopping) = (tasks.clone(), stopping.clone());
+        Self { link: connection.link(), inbox: connection.inbox(), notes: connection.keys(), tasks, stopping }
+    }
+
+    pub(super) async fn open(&self, queue: &str) -> Result<Reach> {
+        let session = self.link.session();
+        let is_lone = !self.inbox.info().await?.is_clustered();
+        let (all, current) =
+            (format!("reach.{queue}.>"), format!("reach.{queue}.{}.", self.link.server().server_id));
+        let (mut earlier, mut revision) = (Vec::new(), 0);
+        while is_lone && let Some(note) = self.notes.next(&all, revision + 1).await? {
+            revision = note.sequence;
+            if let Ok((sequence, stored_at)) = serde_json::from_slice(&note.payload)
+                && !note.subject.starts_with(&current)
+            {
+                let mark = Mark { sequence, stored_at };
+                earlier.push(Earlier { key: note.subject, mark, is_abandoned: OnceCell::new() });
+            }
+        }
+        Ok(Reach {
+            reaches: self.clone(),
+            key: is_lone.then(|| format!("{current}{}", Uuid::now_v7())),
+            noted: Mutex::default(),
+            writing: None.into(),
+            opened_at: Instant::now(),
+            session,
+            earlier,
+        })
+    }
+}
+
+impl Reach {
+    /// Cancelled when the connection drops.
+    pub(super) fn session(&self) -> &CancellationToken {
+        &self.session
+    }
+
+    /// Brings `delivery` within reach. If this fails, its start must be stored before it runs.
+    pub(super) async fn extend_to(&self, delivery: &Delivery) -> bool {
+        let is_noted = match &self.key {
+            Some(key) if !self.noted.lock().covers(delivery) => Box::pin(self.write(key, delivery)).await,
+            _ => true,
+        };
+        // Others read the notes as they connect, and would miss one that is written after a restart.
+        is_noted && !self.session.is_cancelled()
+    }
+
+    async fn write(&self, key: &str, delivery: &Delivery) -> bool {
+        let mut last = self.writing.lock().await;
+        let noted = *self.noted.lock();
+        if noted.covers(delivery) || self.session.is_cancelled() {
+            return true;
+        }
+        let stride = last.as_ref().map_or(0, |last| {
+            let passed = delivery.sequence.saturating_sub(last.for_sequence) as f64;
+            ((passed * AHEAD.div_duration_f64(last.at.elapsed())) as u64).min(2 * last.stride)
+        });
+        let stride = stride.clamp(SHORTEST_STRIDE, LONGEST_STRIDE);
+        *last = Some(Written { at: Instant::now(), for_sequence: delivery.sequence, stride });
+        let mark = Mark {
+            sequence: noted.sequence.max(delivery.sequence + stride),
+            stored_at: noted.stored_at.max(time::after(delivery.stored_at, LIFE)),
+        };
+        let note = format!("[{},{}]", mark.sequence, mark.stored_at);
+        self.reaches.notes.put(key, note.into()).await.map(|()| *self.noted.lock() = mark).is_ok()
+    }
+
+    /// Whether a worker that died with the broker may have started the job of this first delivery.
+    pub(super) async fn doubts(&self, delivery: &Delivery) -> bool {
+        for note in self.earlier.iter().filter(|note| note.mark.covers(delivery)) {
+            if *Box::pin(note.is_abandoned.get_or_init(|| self.outlasts_survivors(&note.key))).await {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn outlasts_survivors(&self, key: &str) -> bool {
+        while !matches!(self.reaches.notes.get(key).await, Ok(None)) {
+            if self.opened_at.elapsed() > SURVIVORS {
+                return true;
+            }
+            sleep(LOOK_AGAIN).await;
+        }
+        false
+    }
+}
+
+impl Drop for Reach {
+    fn drop(&mut self) {
+        // While the runtime is shutting down, runs are being cut off, and the task rightly never starts.
+        let (Some(key), Some(_)) = (self.key.take(), self.writing.get_mut()) else { return };
+        let Reaches { notes, stopping, .. } = self.reaches.clone();
+        self.reaches.tasks.spawn(async move {
+            let mut pause = Pause::default();
+            while erase(&notes, &key).await.is_err() && !stopping.is_cancelled() {
+                pause.wait().await;
+            }
+        });
+    }
+}
+
+async fn erase(notes: &Bucket, key: &str) -> Result<()> {
+    let Some(note) = notes.get(key).await? else { return Ok(()) };
+    Ok(notes.erase(note.sequence).await?)
+}
+
+impl Mark {
+    fn covers(self, delivery: &Delivery) -> bool {
+        delivery.sequence <= self.sequence && delivery.stored_at <= self.stored_at
+    }
+}

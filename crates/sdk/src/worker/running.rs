@@ -1,0 +1,210 @@
+//! One delivery, top to bottom: read it, see whether it should run, run it, and have it settled.
+
+use std::{sync::Arc, time::Duration};
+
+use jetjobs_core::{
+    Result, crash,
+    flow::{Hop, Prepared},
+    lifecycle::{self, Ending, Retry},
+    model::{
+        time,
+        wire::{DeadReason, Event, Job, State},
+    },
+    retry::{Pause, persist},
+    trace,
+};
+use opentelemetry::{KeyValue, trace::TraceContextExt};
+use tokio::time::timeout;
+
+use super::{
+    attempt,
+    settling::{Finish, InHand},
+    shared::Shared,
+    slots::Slot,
+    suspects::MAX_STARTS,
+};
+use crate::{
+    Body, JobError,
+    context::{Run, Signals},
+};
+
+/// A suspect that cannot have its turn stays away for this long, and up to as long again.
+const STAY_AWAY: Duration = Duration::from_secs(2);
+/// How long a suspect's last start waits for the worker's other jobs. One that has lived so long is hardly poison.
+const WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
+
+/// Without a slot, the job is handed back.
+pub(super) fn spawn(message: Box<InHand>, slot: Option<Slot>) {
+    message.worker.tasks.clone().spawn(Box::pin(async {
+        if let Err(error) = run(message, slot).await {
+            tracing::error!(%error, "cannot start a job; leaving it to its lease");
+        }
+    }));
+}
+
+async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
+    let (worker, count) = (&*message.worker, message.delivery.count);
+    let is_forgotten = match message.reach().filter(|_| count == 1) {
+        Some(reach) => reach.doubts(&message.delivery).await,
+        None => false,
+    };
+    let job = match persist("reading a job", || worker.intake.prepare(&message.delivery)).await? {
+        Prepared::Job(job) => job,
+        Prepared::Diverted(mut hop) => {
+            drop(slot);
+            if let Some(event) =
+                hop.event.as_mut().filter(|it| is_forgotten && it.state() == State::Cancelled)
+            {
+                event.run = event.job.as_ref().map(|job| job.lost_run(0));
+            }
+            Box::pin(message.settle(*hop, false)).await;
+            return Ok(());
+        }
+    };
+    let may_be_repeat = count > 1 || is_forgotten;
+    if may_be_repeat && Box::pin(worker.spent.is_spent(&job)).await {
+        drop(slot);
+        Box::pin(message.settle(Hop::discard(*job, count), false)).await;
+        return Ok(());
+    }
+    if is_forgotten {
+        let doubt =
+            Box::new(Event { run: Some(job.lost_run(0)), ..Event::new((*job).clone(), State::Queued) });
+        Box::pin(persist("recording a run that may have happened", || worker.mover.record(&doubt))).await?;
+    }
+    match slot.filter(|_| !worker.stopping.is_cancelled() && !worker.queues.get(&message.queue).policy.paused)
+    {
+        None => Box::pin(message.put_back(*job, Duration::ZERO)).await,
+        Some(slot) if lifecycle::is_suspect(&job, count) => {
+            Box::pin(on_probation(message, job, slot)).await?
+        }
+        Some(slot) => start(message, job, slot, may_be_repeat).await,
+    }
+    Ok(())
+}
+
+async fn on_probation(message: Box<InHand>, job: Box<Job>, slot: Slot) -> Result<()> {
+    let worker = Arc::clone(&message.worker);
+    let Shared { suspects, stopping, slots, .. } = &*worker;
+    let Some(Some(_turn)) = stopping.run_until_cancelled(suspects.turn()).await else {
+        drop(slot);
+        message.put_back(*job, STAY_AWAY.mul_f64(1.0 + fastrand::f64())).await;
+        return Ok(());
+    };
+    let starts = suspects.starts(&job).await?;
+    if !message.lease.is_valid() {
+        return Ok(());
+    }
+    if starts >= MAX_STARTS {
+        let error = format!("its worker died in each of {MAX_STARTS} runs in which it was the only suspect");
+        tracing::warn!(job_id = %job.uuid(), trace_id = job.trace_id(), kind = job.kind, "dead: {error}");
+        let event =
+            Event { delivery: message.delivery.count, ..Event::dead(*job, DeadReason::Crashed, error) };
+        message.settle(Hop::end(event), true).await;
+        return Ok(());
+    }
+    // Nothing starts beside the last run, so that fresh poison cannot convict a healthy job.
+    let alone = (starts + 1 == MAX_STARTS).then(|| slots.close());
+    if let Some(alone) = &alone {
+        let _ = timeout(WAIT_FOR_QUIET, stopping.run_until_cancelled(alone.until_one_is_used())).await;
+    }
+    suspects.set_starts(&job, starts + 1).await?;
+    start(message, job.clone(), slot, true).await;
+    // Still in its turn: the next suspect may kill the process, and this one has been cleared.
+    suspects.set_starts(&job, 0).await
+}
+
+/// Runs the job and settles it. Its start is stored beforehand if it `may_be_repeat`, or is out of reach.
+async fn start(message: Box<InHand>, job: Box<Job>, slot: Slot, may_be_repeat: bool) {
+    let worker = Arc::clone(&message.worker);
+    let payload = load_payload(&worker, &job).await;
+    let is_within_reach = match message.reach().filter(|_| !may_be_repeat) {
+        Some(reach) => reach.extend_to(&message.delivery).await,
+        None => false,
+    };
+    if !message.lease.is_valid() {
+        return;
+    }
+    let run = begin(&message, *job);
+    if !is_within_reach {
+        Box::pin(store_start(&message, &run)).await;
+    }
+    crash::point("worker-before-run");
+    let (mut finish, slot) = attempt::supervise(&message, &run, payload, slot).await;
+    store_result(&worker, &run, &mut finish).await;
+    message.lease.set_run(None);
+    let _unsettled = worker.unsettled.acquire().await;
+    drop(slot);
+    message.conclude(&run, &finish).await;
+}
+
+async fn load_payload(worker: &Shared, job: &Job) -> Result<Body, JobError> {
+    let gone = || JobError::permanent("the payload is no longer in the object store");
+    let payload = job.payload.as_ref().ok_or_else(gone)?;
+    let bytes = persist("fetching a payload", || worker.client.bodies.load(payload)).await?;
+    Ok(Body::loaded(payload, bytes.ok_or_else(gone)?))
+}
+
+fn begin(message: &InHand, mut job: Job) -> Arc<Run> {
+    let Shared { tracer, metrics, cancellations, grace_over, name, client, .. } = &*message.worker;
+    let (parent, started_at) = (trace::of(&job), time::now());
+    tracer.waited("wait", &job, &parent, job.ready_at);
+    metrics.started(&message.queue, time::between(job.ready_at, started_at));
+    let span = tracer.start(trace::consumer("process"), &job, &parent);
+    if span.span().is_recording() {
+        let attempt = KeyValue::new("job.attempt", i64::from(job.attempt()));
+        span.span().set_attributes([attempt, KeyValue::new("messaging.client.id", name.clone())]);
+    }
+    if job.traceparent.is_empty() {
+        trace::adopt(&mut job, &span);
+    }
+    let run = Arc::new(Run {
+        job,
+        started_at,
+        span,
+        handles: Some(Arc::clone(client)),
+        signals: Signals::default(),
+    });
+    message.lease.set_run(Some(Arc::clone(&run)));
+    // Either may have come while the job was being prepared, when no run was there to be told.
+    if cancellations.covers(&run.job) {
+        let _ = run.signals.stop.set(Ending::Cancelled);
+    } else if grace_over.is_cancelled() {
+        let _ = run.signals.stop.set(Ending::HandedBack);
+    }
+    run
+}
+
+/// If the lease runs out first, the run is stopped before it begins.
+async fn store_start(message: &InHand, run: &Run) {
+    let (event, mut pause) = (message.event(run, State::Running), Pause::default());
+    while !run.signals.stop.initialized() {
+        let is_stored = message.worker.mover.record(&event).await.is_ok();
+        if !message.lease.is_valid() {
+            let _ = run.signals.stop.set(Ending::HandedBack);
+        } else if is_stored {
+            return message.release_reach();
+        }
+        pause.wait().await;
+    }
+}
+
+async fn store_result(worker: &Shared, Run { job, signals, .. }: &Run, finish: &mut Finish) {
+    let Some(result) = &mut finish.result else { return };
+    if let Err(error) = worker.queues.limits().check_body(result.size()).and(result.check_content_type()) {
+        *finish = Finish::new(Ending::Failed(Retry::Never), format!("the result cannot be stored: {error}"));
+        return;
+    }
+    let mut pause = Pause::default();
+    while let Err(error) = worker.client.bodies.spill(job.uuid(), result).await {
+        // The broker may never have room, and then this is the only way to free the slot.
+        if let Some(ending) = signals.stop.get() {
+            *finish = Finish::new(*ending, String::new());
+            return;
+        }
+        if pause.is_first() {
+            tracing::warn!(job_id = %job.uuid(), %error, "cannot store a result; trying again");
+        }
+        Box::pin(pause.wait()).await;
+    }
+}

@@ -1,0 +1,186 @@
+//! Storing what became of a message, and acking it. Nothing else acks a job.
+
+use std::{sync::Arc, time::Duration};
+
+use jetjobs_core::{
+    flow::Hop,
+    lifecycle::{self, Ending, Verdict, next},
+    model::{
+        info, time,
+        wire::{self, Event, Job, MAX_ERROR_BYTES, Outcome, State, clip},
+    },
+    retry::{Pause, persist},
+    topology::Delivery,
+    trace,
+};
+use opentelemetry::{KeyValue, trace::TraceContextExt};
+use parking_lot::Mutex;
+
+use super::{leases::Lease, reach::Reach, shared::Shared};
+use crate::context::Run;
+
+/// A message that this worker has been given, and has not settled yet.
+pub(super) struct InHand {
+    pub(super) worker: Arc<Shared>,
+    pub(super) queue: Arc<str>,
+    pub(super) delivery: Delivery,
+    pub(super) lease: Lease,
+    /// Kept until the run is on record.
+    reach: Mutex<Option<Arc<Reach>>>,
+}
+
+/// How a run ended.
+pub(super) struct Finish {
+    pub(super) ending: Ending,
+    pub(super) result: Option<wire::Body>,
+    pub(super) error: String,
+    pub(super) at: i64,
+}
+
+impl Finish {
+    pub(super) fn new(ending: Ending, error: String) -> Self {
+        Self { ending, result: None, error: clip(error, MAX_ERROR_BYTES), at: time::now() }
+    }
+}
+
+impl InHand {
+    /// Boxed, like its job, because every enclosing future would copy it.
+    pub(super) fn new(
+        worker: &Arc<Shared>,
+        queue: &Arc<str>,
+        delivery: Delivery,
+        lease: Lease,
+        reach: Option<Arc<Reach>>,
+    ) -> Box<Self> {
+        if delivery.count > 1 {
+            worker.metrics.redelivered(queue);
+        }
+        Box::new(Self {
+            worker: Arc::clone(worker),
+            queue: Arc::clone(queue),
+            delivery,
+            lease,
+            reach: reach.into(),
+        })
+    }
+
+    pub(super) fn reach(&self) -> Option<Arc<Reach>> {
+        self.reach.lock().clone()
+    }
+
+    pub(super) fn release_reach(&self) {
+        self.reach.lock().take();
+    }
+
+    /// Decides what follows a run, and stores that.
+    pub(super) async fn conclude(self: Box<Self>, run: &Run, finish: &Finish) {
+        let policy = &self.worker.queues.get(&self.queue).policy;
+        let verdict =
+            lifecycle::decide(&run.job, policy, finish.ending, self.lease.is_valid(), fastrand::f64());
+        self.report(run, finish, verdict);
+        // An end that was earned stands whoever has the lease. Anything else is for its owner to say.
+        let needs_lease = !matches!(verdict, Verdict::Succeed | Verdict::Cancel);
+        if verdict != Verdict::Abandon && self.hop(&mut self.hop_for(run, finish, verdict), needs_lease).await
+        {
+            return self.lease.settled();
+        }
+        let abandoned = Box::new(self.hop_for(run, finish, Verdict::Abandon).event.unwrap_or_default());
+        drop(self.lease);
+        let _ = Box::pin(persist("reporting a lost lease", || self.worker.mover.record(&abandoned))).await;
+    }
+
+    /// Returns a job that has not been started to its queue, after `wait`.
+    pub(super) async fn put_back(self: Box<Self>, job: Job, wait: Duration) {
+        let hop = Hop::put_back(job, self.delivery.count, wait);
+        self.settle(hop, true).await;
+    }
+
+    /// Settles a message whose job was not started.
+    pub(super) async fn settle(self: Box<Self>, mut hop: Hop, needs_lease: bool) {
+        if self.hop(&mut hop, needs_lease).await {
+            self.lease.settled();
+        }
+    }
+
+    /// Makes the hop, however long the broker takes. It fails only if it needs a lease that lapses first.
+    async fn hop(&self, hop: &mut Hop, needs_lease: bool) -> bool {
+        let mut pause = Pause::default();
+        let has_event = hop.event.is_some();
+        loop {
+            let is_committed = has_event && hop.event.is_none();
+            if needs_lease && !is_committed && !self.lease.is_valid() {
+                return false;
+            }
+            match self.worker.mover.hop(hop, &self.delivery.receipt).await {
+                Ok(()) => return true,
+                Err(error) if pause.is_first() => tracing::warn!(%error, "cannot settle a job; trying again"),
+                Err(_) => {}
+            }
+            Box::pin(pause.wait()).await;
+        }
+    }
+
+    /// The run has begun or ended, and has left the job in `state`.
+    pub(super) fn event(&self, run: &Run, state: State) -> Event {
+        let delivery = self.delivery.count;
+        let record = wire::Run {
+            worker: self.worker.name.clone(),
+            started_at: run.started_at,
+            ..run.job.run(delivery)
+        };
+        let progress = run.signals.progress.lock().clone();
+        Event { delivery, run: Some(record), progress, ..Event::new(run.job.clone(), state) }
+    }
+
+    fn hop_for(&self, run: &Run, finish: &Finish, verdict: Verdict) -> Hop {
+        let mut event = self.event(run, verdict.state());
+        if let Some(record) = &mut event.run {
+            record.finished_at = finish.at;
+            record.set_outcome(finish.ending.outcome(verdict));
+            record.error.clone_from(&finish.error);
+        }
+        if trace::is_sampled(&run.span) {
+            event.traceparent = trace::traceparent(&run.span);
+        }
+        let mut next = None;
+        match verdict {
+            Verdict::Succeed => event.result.clone_from(&finish.result),
+            Verdict::Dead(reason) => event.set_dead_reason(reason),
+            Verdict::Again { wait, state } => {
+                let next = next.insert(next::after_run(&run.job, state, finish.at, wait));
+                event.run_at = if state == State::Queued { 0 } else { next.ready_at };
+            }
+            Verdict::Cancel | Verdict::Abandon => {}
+        }
+        Hop { event: Some(event), next }
+    }
+
+    /// Ends the attempt's span, counts it, and logs it unless it succeeded.
+    fn report(&self, run: &Run, finish: &Finish, verdict: Verdict) {
+        let Run { job, span, started_at, .. } = run;
+        let wire_outcome = finish.ending.outcome(verdict);
+        let outcome = info::Outcome::from_wire(wire_outcome);
+        let kind = self.worker.handlers.get_key_value(job.kind.as_str()).map(|(kind, _)| kind);
+        self.worker.metrics.finished(&self.queue, kind, outcome, time::between(*started_at, finish.at));
+
+        let outcome = outcome.map_or("", info::Outcome::as_str);
+        macro_rules! log {
+            ($level:ident, $($rest:tt)*) => {
+                tracing::$level!(
+                    job_id = %job.uuid(), trace_id = job.trace_id(),
+                    kind = job.kind, attempt = job.attempt(), outcome, $($rest)*
+                )
+            };
+        }
+        match wire_outcome {
+            Outcome::Succeeded | Outcome::Snoozed => log!(debug, "run ended"),
+            Outcome::Cancelled | Outcome::HandedBack => log!(info, "run stopped"),
+            _ => {
+                log!(warn, error = finish.error, is_dead = verdict.state() == State::Dead, "run failed");
+                trace::fail(span, outcome, &finish.error);
+            }
+        }
+        span.span().set_attribute(KeyValue::new("job.outcome", outcome));
+        span.span().end();
+    }
+}

@@ -1,0 +1,65 @@
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicUsize},
+};
+
+use futures_util::future::BoxFuture;
+use jetjobs_core::{
+    flow::{Intake, Mover},
+    query::SpentCheck,
+    queues::{Cancellations, Queues},
+    topology::Link,
+    trace::Tracer,
+};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::{runtime, sync::Semaphore};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    leases::Leases, metrics::Metrics, rate::Rates, reach::Reaches, slots::Slots, suspects::Suspects,
+};
+use crate::{Body, JobError, context::Run, handles::Handles};
+
+pub(super) type Handler =
+    Arc<dyn Fn(Body, Arc<Run>) -> BoxFuture<'static, Result<Body, JobError>> + Send + Sync>;
+
+/// What a worker's tasks share.
+pub(super) struct Shared {
+    pub(super) name: String,
+    pub(super) started_at: Timestamp,
+    pub(super) handlers: HashMap<Arc<str>, Handler>,
+    pub(super) queue_names: Vec<Arc<str>>,
+    /// The caller's runtime, where handlers run.
+    pub(super) host: runtime::Handle,
+
+    pub(super) link: Link,
+    pub(super) queues: Queues,
+    pub(super) cancellations: Cancellations,
+    pub(super) intake: Intake,
+    pub(super) mover: Mover,
+    pub(super) spent: SpentCheck,
+    pub(super) rates: Rates,
+    pub(super) reaches: Reaches,
+    pub(super) suspects: Suspects,
+    /// For large bodies, and for handlers that submit jobs.
+    pub(super) client: Arc<Handles>,
+
+    pub(super) slots: Arc<Slots>,
+    /// A job gives up its slot for one of these, so that confirmations do not delay handlers.
+    pub(super) unsettled: Semaphore,
+    pub(super) leases: Arc<Leases>,
+    /// The queues' pulls, and every message in hand.
+    pub(super) tasks: TaskTracker,
+    /// No more jobs are started.
+    pub(super) stopping: CancellationToken,
+    /// Those that are still running are handed back.
+    pub(super) grace_over: CancellationToken,
+
+    pub(super) metrics: Metrics,
+    pub(super) tracer: Tracer,
+    /// For each queue, why it cannot be pulled.
+    pub(super) troubles: Mutex<Vec<Option<String>>>,
+    /// Handlers that were told to stop, but block their thread.
+    pub(super) stuck: AtomicUsize,
+}

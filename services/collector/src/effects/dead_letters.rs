@@ -1,0 +1,68 @@
+//! `job-dlq`: a copy of every job that the store holds as dead, and of no other.
+//!
+//! Only the collector writes it, after its commit: a worker that dies mid-hop can fork a job, and the
+//! store alone knows which end stood.
+
+use std::sync::Arc;
+
+use jetjobs_core::{
+    Result,
+    model::{
+        info,
+        names::Names,
+        wire::{CONTENT_TYPE, Job, Message, Record, clip},
+    },
+    topology::{Connection, Stored, Stream},
+};
+
+const RECORD: &str = "application/vnd.jetjobs.v1.record";
+const HEADER_ERROR_BYTES: usize = 256;
+
+pub struct DeadLetters {
+    dlq: Stream,
+    names: Arc<Names>,
+}
+
+impl DeadLetters {
+    pub fn new(connection: &Connection) -> Self {
+        Self { dlq: connection.dlq(), names: Arc::clone(connection.names()) }
+    }
+
+    /// Writes a dead job's record, in place of any earlier one.
+    pub async fn write(&self, record: &Record) -> Result<()> {
+        let Some(job) = &record.job else { return Ok(()) };
+        let reason = info::DeadReason::from_wire(record.dead_reason()).map_or("", info::DeadReason::as_str);
+        let error = clip(record.error.replace(char::is_control, " "), HEADER_ERROR_BYTES);
+        // The body is protobuf; these are for someone browsing with `nats stream view`.
+        let headers = [
+            (CONTENT_TYPE, RECORD),
+            ("Jetjobs-Kind", &job.kind),
+            ("Jetjobs-Reason", reason),
+            ("Jetjobs-Error", &error),
+        ];
+        self.dlq.publish(self.subject(job), &headers, record.encode_to_vec().into()).await?;
+        Ok(())
+    }
+
+    /// Takes out a job that was replayed or purged, if it is there.
+    pub async fn remove(&self, job: &Job) -> Result<()> {
+        let Some(letter) = self.of(job).await? else { return Ok(()) };
+        Ok(self.dlq.delete(letter.sequence).await?)
+    }
+
+    pub async fn of(&self, job: &Job) -> Result<Option<Stored>> {
+        Ok(self.dlq.last(&self.subject(job)).await?)
+    }
+
+    pub async fn count(&self) -> Result<u64> {
+        Ok(self.dlq.info().await?.state.messages)
+    }
+
+    pub async fn page(&self, sequence: u64, limit: usize) -> Result<Vec<Stored>> {
+        Ok(self.dlq.scan(&self.names.dead_letter("*", "*"), sequence, limit).await?)
+    }
+
+    fn subject(&self, job: &Job) -> String {
+        self.names.dead_letter(&job.queue, &job.uuid().to_string())
+    }
+}

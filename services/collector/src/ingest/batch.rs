@@ -1,0 +1,123 @@
+//! Reading the messages of `job-results`. Anyone may have written them, so nothing is taken on trust.
+
+use std::{mem, time::Duration};
+
+use bytes::Bytes;
+use jetjobs_core::{
+    model::{
+        time,
+        wire::{Body, Event, EventBatch, MAX_ERROR_BYTES, Message, State, clip},
+    },
+    topology::Delivery,
+};
+use uuid::Uuid;
+
+use crate::store::Reject;
+
+const MAX_EVENTS: usize = 20_000;
+const MAX_WORKER_BYTES: usize = 256;
+/// An event from further in the future takes the broker's time, or its job would never expire.
+const MAX_CLOCK_LEAD: Duration = Duration::from_hours(24);
+
+/// An event as it came, and its place in `job-results`.
+pub struct Raw {
+    pub stored_at: i64,
+    pub batch: u64,
+    /// From 1. Zero stands for a whole batch that could not be taken apart.
+    pub position: usize,
+    pub bytes: Bytes,
+    is_first_format: bool,
+}
+
+/// An event that is fit to be stored.
+pub struct Checked<'a> {
+    pub event: Event,
+    pub raw: &'a Raw,
+}
+
+/// Takes batches apart, in their order.
+pub fn split(deliveries: &[Delivery]) -> (Vec<Raw>, Vec<Reject>) {
+    let (mut events, mut rejects) = (Vec::new(), Vec::new());
+    for delivery in deliveries {
+        let raw = |position, bytes, is_first_format| Raw {
+            stored_at: delivery.stored_at,
+            batch: delivery.sequence,
+            position,
+            bytes,
+            is_first_format,
+        };
+        let reason = match EventBatch::decode(delivery.payload.clone()) {
+            Ok(batch) if (1..=MAX_EVENTS).contains(&batch.events.len()) => {
+                events.extend(
+                    (1..).zip(batch.events).map(|(position, bytes)| raw(position, bytes, batch.format == 0)),
+                );
+                continue;
+            }
+            Ok(batch) => format!("a batch holds 1 to {MAX_EVENTS} events, not {}", batch.events.len()),
+            Err(error) => format!("not a batch of events: {error}"),
+        };
+        rejects.push(raw(0, delivery.payload.clone(), false).reject(reason));
+    }
+    (events, rejects)
+}
+
+impl Raw {
+    pub fn reject(&self, reason: String) -> Reject {
+        let Self { stored_at, batch, position, .. } = *self;
+        Reject { stored_at, batch, position, bytes: self.bytes.clone(), reason }
+    }
+
+    /// The id of the event's job, which is far quicker to read than the event. Nil if it has none.
+    pub fn job_id(&self) -> Uuid {
+        #[derive(prost::Message)]
+        struct OfEvent {
+            #[prost(message, tag = "1")]
+            job: Option<OfJob>,
+        }
+        #[derive(prost::Message)]
+        struct OfJob {
+            #[prost(bytes = "bytes", tag = "1")]
+            id: Bytes,
+        }
+        let job = OfEvent::decode(self.bytes.clone()).ok().and_then(|event| event.job);
+        job.and_then(|job| Uuid::from_slice(&job.id).ok()).unwrap_or_default()
+    }
+
+    pub fn check(&self) -> Result<Checked<'_>, String> {
+        let mut event =
+            Event::decode(self.bytes.clone()).map_err(|error| format!("not an event: {error}"))?;
+        let state = event.state();
+        if state == State::Unspecified {
+            return Err(format!("state: {} is not a state", event.state));
+        }
+        let job = event.job.as_mut().ok_or("job: is missing")?;
+        let is_progress = job.payload.is_none() && event.progress.is_some() && !state.is_end();
+        if is_progress {
+            job.payload = Some(Body::default());
+        }
+        job.check().map_err(|error| error.to_string())?;
+        job.payload.take_if(|_| is_progress);
+        if self.is_first_format {
+            // It had no field for this, and no other event of a first copy has one of these states.
+            event.accepted =
+                matches!(state, State::Queued | State::Scheduled) && (job.step, event.delivery) == (0, 0);
+        }
+
+        if !(1..time::after(self.stored_at, MAX_CLOCK_LEAD)).contains(&event.at) {
+            event.at = self.stored_at;
+        }
+        shorten(&mut event.error, MAX_ERROR_BYTES);
+        if let Some(run) = &mut event.run {
+            shorten(&mut run.error, MAX_ERROR_BYTES);
+            shorten(&mut run.worker, MAX_WORKER_BYTES);
+        }
+        if let Some(progress) = &mut event.progress {
+            shorten(&mut progress.message, MAX_ERROR_BYTES);
+        }
+        Ok(Checked { event, raw: self })
+    }
+}
+
+fn shorten(text: &mut String, max: usize) {
+    *text = clip(mem::take(text), max);
+}

@@ -1,0 +1,127 @@
+//! What every request can draw on.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use jetjobs_core::{
+    bodies::Bodies,
+    flow::Mover,
+    query::{Queries, Roster},
+    queues::Queues,
+    submit::{Control, Submitter},
+    topology::{Connection, Link, Stream, Streams},
+};
+use jetjobs_runtime::Config;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    access::Access,
+    memory::Memory,
+    observe::Instruments,
+    recent::Recent,
+    types::{Diagnosis, Problem, Result},
+};
+use crate::cron::Crontab;
+
+pub(crate) struct Api {
+    pub(super) config: Config,
+    pub(super) shutdown: CancellationToken,
+    pub(super) access: Access,
+    pub(super) memory: Memory,
+    pub(super) waiters: Semaphore,
+    pub(super) instruments: Arc<Instruments>,
+    pub(super) document: serde_json::Value,
+    pub(super) gauges: Recent<String>,
+    pub(super) diagnosis: Recent<Result<Diagnosis>>,
+    handles: OnceLock<Arc<Handles>>,
+}
+
+/// The parts of the pipeline that the API uses.
+pub(crate) struct Handles {
+    pub(super) submitter: Submitter,
+    pub(super) control: Control,
+    pub(super) queries: Queries,
+    pub(super) bodies: Bodies,
+    pub(super) queues: Queues,
+    pub(super) roster: Roster,
+    pub(super) crontab: Crontab,
+    /// These four are only looked at.
+    pub(super) link: Link,
+    pub(super) streams: Streams,
+    pub(super) results: Stream,
+    pub(super) dlq: Stream,
+}
+
+impl Handles {
+    pub(crate) fn new(connection: &Connection, queues: &Queues, mover: &Mover) -> Self {
+        let queries = Queries::new(connection);
+        Self {
+            submitter: Submitter::new(connection, queues, mover),
+            control: Control::new(connection, queues, &queries, mover),
+            bodies: Bodies::new(connection),
+            queues: queues.clone(),
+            roster: Roster::new(connection),
+            crontab: Crontab::new(connection, queues),
+            link: connection.link(),
+            streams: connection.streams().clone(),
+            results: connection.results(),
+            dlq: connection.dlq(),
+            queries,
+        }
+    }
+}
+
+impl Api {
+    /// Fails if the tokens cannot be read, or if there are none and `address` is open to others.
+    pub(crate) fn new(
+        config: &Config,
+        address: SocketAddr,
+        document: serde_json::Value,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            access: Access::new(config, address)?,
+            memory: Memory::new(config),
+            waiters: Semaphore::new(config.http.max_waiters.min(Semaphore::MAX_PERMITS)),
+            instruments: Arc::new(Instruments::new()),
+            gauges: Recent::new(Duration::from_secs(1)),
+            diagnosis: Recent::new(Duration::from_secs(2)),
+            handles: OnceLock::new(),
+            document,
+            config: config.clone(),
+            shutdown,
+        })
+    }
+
+    /// Until this is called, whatever needs the broker is answered with 503.
+    pub(crate) fn open(&self, handles: Handles) {
+        let _ = self.handles.set(Arc::new(handles));
+    }
+
+    /// Why jobs cannot be taken just now, if they cannot.
+    pub(crate) fn readiness(&self) -> Result<(), String> {
+        if self.shutdown.is_cancelled() {
+            return Err("shutting down".to_owned());
+        }
+        self.handles().map(drop).map_err(|problem| problem.detail)
+    }
+
+    pub(super) fn handles(&self) -> Result<&Arc<Handles>> {
+        match self.handles.get() {
+            Some(handles) if handles.link.is_connected() => Ok(handles),
+            Some(_) => Err(Problem::unavailable("the broker is unavailable: not connected")),
+            None => Err(Problem::unavailable("the broker has not been reached yet")),
+        }
+    }
+}
+
+/// Makes a change of several steps in a task of its own: a handler is dropped when its client disconnects.
+pub(super) async fn uninterrupted<T: Send + 'static>(
+    change: impl Future<Output = T> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(change).await.map_err(Problem::unavailable)
+}

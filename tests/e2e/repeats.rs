@@ -1,0 +1,117 @@
+//! Accidents that take the broker's memory of a delivery, or of a message's id.
+
+use std::collections::HashMap;
+
+use jetjobs_tests::*;
+
+const JOBS: usize = 900;
+
+async fn under_way(workers: usize) -> (Rig, Api, Vec<ProcessId>) {
+    let mut rig = Rig::builder().set("queues.default.lease", "2s").start().await;
+    let api = rig.serve().await;
+    api.submit_all((0..JOBS).map(|_| job([Act::Sleep(40)]))).await;
+    let mut started = Vec::new();
+    for _ in 0..workers {
+        started.push(rig.spawn(Service::recorder().set("worker.concurrency", 8)).await);
+    }
+    until("the workers to be busy", async || {
+        let runs = rig.runs();
+        runs.len() >= 100 && started.iter().all(|worker| runs.iter().any(|run| run.worker == *worker))
+    })
+    .await;
+    (rig, api, started)
+}
+
+/// For each job, how often its handler was called and how many runs its history shows.
+async fn runs_and_entries(rig: &Rig, api: &Api) -> Vec<(usize, usize)> {
+    let (mut runs, mut all) = (HashMap::<_, usize>::new(), Vec::new());
+    rig.runs().iter().for_each(|run| *runs.entry(run.job).or_default() += 1);
+    api.each_job(|job| all.push((runs[&job.id], job.attempts.len()))).await;
+    assert_eq!(all.len(), JOBS);
+    all
+}
+
+#[tokio::test]
+async fn runs_stay_in_the_history_when_broker_and_worker_are_killed_together() {
+    let (mut rig, api, workers) = under_way(1).await;
+    // Frozen first, so that neither has a moment in which to learn that the other has gone.
+    rig.freeze_node(0);
+    rig.kill(workers[0]).await;
+    rig.kill_node(0).await;
+    rig.restart_node(0).await;
+    rig.restart(workers[0]).await;
+
+    rig.verify().await;
+    let jobs = runs_and_entries(&rig, &api).await;
+    assert!(jobs.iter().any(|(runs, _)| *runs > 1), "the kill cut off no run");
+    assert_eq!(jobs.iter().find(|(runs, entries)| entries < runs), None);
+    assert!(
+        jobs.iter().filter(|(_, entries)| *entries > 1).count() < JOBS / 4,
+        "the backlog is not in doubt"
+    );
+}
+
+#[tokio::test]
+async fn a_restart_that_the_workers_survive_puts_no_job_in_doubt() {
+    let (mut rig, api, workers) = under_way(2).await;
+    rig.kill_node(0).await;
+    rig.restart_node(0).await;
+
+    rig.verify().await;
+    let mut doubted = 0;
+    // A delivery that the broker counted, and was killed before sending, shows the same way.
+    api.each_job(|job| doubted += job.attempts.iter().filter(|run| run.worker.is_none()).count()).await;
+    assert!(doubted <= 16, "{doubted} runs are shown that nobody started");
+    for worker in workers {
+        rig.stop(worker).await;
+    }
+    let notes = rig.stream("KV_job-keys").await.subjects("$KV.job-keys.reach.>").await.unwrap();
+    assert!(notes.is_empty(), "{notes:?}");
+}
+
+#[tokio::test]
+#[cfg_attr(not(debug_assertions), ignore = "release builds have no crash points")]
+async fn a_forward_repeated_after_the_duplicate_window_makes_no_second_copy() {
+    let (rig, api) = forward_twice(false).await;
+    assert_eq!(api.counts().await[&State::Succeeded], 1);
+    assert_eq!(rig.runs().len(), 1);
+}
+
+#[tokio::test]
+#[cfg_attr(not(debug_assertions), ignore = "release builds have no crash points")]
+async fn a_forward_repeated_after_the_job_has_run_does_not_run_it_again() {
+    let (rig, api) = forward_twice(true).await;
+    assert_eq!(api.counts().await[&State::Succeeded], 1);
+    assert_eq!(rig.runs().len(), 1);
+}
+
+async fn forward_twice(runs_in_between: bool) -> (Rig, Api) {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let (inbox, first, collector) = (rig.stream("job-inbox").await, rig.dispatcher(), rig.collectors()[0]);
+    let mut info: Value = inbox.api("STREAM.INFO", &Value::Null).await.unwrap();
+    info["config"]["duplicate_window"] = 100_000_000.into();
+    inbox.api::<Value>("STREAM.UPDATE", &info["config"]).await.unwrap();
+
+    api.submit(job([Act::Succeed]).with("delay", "2s")).await;
+    rig.stop(first).await;
+    let doomed = rig.spawn(Service::dispatcher().crash_at("hop-after-publish")).await;
+    rig.exited(doomed).await;
+    assert_eq!((rig.messages("job-schedule").await, rig.messages("job-inbox").await), (1, 1));
+    if runs_in_between {
+        // With the store away, the repeat cannot know of the run, and must wait.
+        rig.stop(collector).await;
+        rig.start(Service::recorder()).await;
+        rig.emptied("job-inbox").await;
+        rig.restart(first).await;
+        until("the repeat", async || rig.log(first).contains("may have been forwarded")).await;
+        rig.restart(collector).await;
+    } else {
+        rig.restart(first).await;
+        rig.emptied("job-schedule").await;
+        assert_eq!(rig.messages("job-inbox").await, 1);
+        rig.start(Service::recorder()).await;
+    }
+    rig.verify().await;
+    (rig, api)
+}
