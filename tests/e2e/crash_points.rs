@@ -24,8 +24,8 @@ crash_tests! {
     worker_after_reporting_a_success: working("hop-after-event", &[Act::Succeed], 1);
     worker_before_reporting_a_failure: working("hop-before-event", &[Act::Fail, Act::Fail, Act::Succeed], 3);
     worker_after_reporting_a_failure: working("hop-after-event", &[Act::Fail, Act::Fail, Act::Succeed], 3);
-    // The store has heard of the retry, so the redelivery is not run.
-    worker_after_publishing_a_retry: working("hop-after-publish", &[Act::FailOnAttempt(1)], 2);
+    // The redelivery fails too, and its retry is dropped as a repeat of the first.
+    worker_after_publishing_a_retry: working("hop-after-publish", &[Act::FailOnAttempt(1)], 3);
     collector_before_its_commit: collecting("collector-before-commit");
     collector_after_its_commit: collecting("collector-after-commit");
     collector_after_the_dead_letters: collecting("collector-after-dead-letters");
@@ -72,10 +72,12 @@ async fn working(point: &str, acts: &[Act], runs: usize) {
     let mut rig = Rig::builder().config("[queues.default]\nlease = '2s'\nbackoff = ['200ms']").start().await;
     let api = rig.serve().await;
     let id = api.submit(job(acts)).await;
+    // No retry is forwarded until the redelivery has been dealt with.
+    rig.stop(rig.dispatcher()).await;
     let worker = rig.spawn(Service::recorder().crash_at(point)).await;
-    rig.exited(worker).await;
-    rig.emptied("job-schedule").await;
     crashes_and_returns(&mut rig, worker, point).await;
+    rig.emptied("job-inbox").await;
+    rig.restart(rig.dispatcher()).await;
 
     rig.verify().await;
     assert_eq!((api.job(id).await.state, rig.runs().len()), (State::Succeeded, runs));

@@ -85,10 +85,23 @@ async fn a_forward_repeated_after_the_job_has_run_does_not_run_it_again() {
     assert_eq!(rig.runs().len(), 1);
 }
 
+#[tokio::test]
+async fn jobs_that_fell_due_with_no_dispatcher_do_not_wait_for_a_collector() {
+    let mut rig = Rig::new().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    let id = rig.api_of(dispatcher).submit(job([Act::Succeed]).with("delay", "1s")).await;
+    rig.stop(dispatcher).await;
+    let schedule = rig.stream("job-schedule").await;
+    until("it to fall due", async || schedule.next("jobs.schedule.wait.>", 1).await.unwrap().is_none()).await;
+    rig.spawn(Service::recorder()).await;
+    rig.restart(dispatcher).await;
+    rig.started(id, 1).await;
+}
+
 async fn forward_twice(runs_in_between: bool) -> (Rig, Api) {
     let mut rig = Rig::new().await;
     let api = rig.serve().await;
-    let (inbox, first, collector) = (rig.stream("job-inbox").await, rig.dispatcher(), rig.collectors()[0]);
+    let (inbox, first) = (rig.stream("job-inbox").await, rig.dispatcher());
     let mut info: Value = inbox.api("STREAM.INFO", &Value::Null).await.unwrap();
     info["config"]["duplicate_window"] = 100_000_000.into();
     inbox.api::<Value>("STREAM.UPDATE", &info["config"]).await.unwrap();
@@ -99,13 +112,9 @@ async fn forward_twice(runs_in_between: bool) -> (Rig, Api) {
     rig.exited(doomed).await;
     assert_eq!((rig.messages("job-schedule").await, rig.messages("job-inbox").await), (1, 1));
     if runs_in_between {
-        // With the store away, the repeat cannot know of the run, and must wait.
-        rig.stop(collector).await;
         rig.start(Service::recorder()).await;
         rig.emptied("job-inbox").await;
         rig.restart(first).await;
-        until("the repeat", async || rig.log(first).contains("may have been forwarded")).await;
-        rig.restart(collector).await;
     } else {
         rig.restart(first).await;
         rig.emptied("job-schedule").await;

@@ -95,7 +95,7 @@ impl DeadLetters {
         for ((stream, consumer), subjects) in subjects {
             if let Some(stream) = if_present(self.0.domain().stream::<StreamInfo>(stream).await)? {
                 let subjects = Vec::from_iter(subjects);
-                self.0.links.prepare(&subjects).await?;
+                self.0.leaves.prepare(&subjects).await?;
                 all.extend(self.0.audience(&stream, consumer, &subjects).await?);
             }
         }
@@ -112,7 +112,7 @@ impl DeadLetters {
         let stream: StreamInfo = self.0.domain().stream(&origin.stream).await?;
         let outcome = self.0.publish(&stream, &origin, &message).await?;
         if !self.0.dry_run {
-            replay::release(&self.0.links, &stream, &origin).await?;
+            replay::release(&self.0.leaves, &stream, &origin).await?;
             self.0.domain().at(DEAD_LETTERS)?.delete(id).await?;
         }
         Ok(outcome)

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::advisory::{self, Advisory};
 use crate::domain::{PATIENCE, if_present};
-use crate::links::Links;
+use crate::leaves::Leaves;
 use crate::{Domain, Error, Origin, Outcome, Result, letter_store, replay};
 
 pub(crate) const ADVISORIES: &str = "jetjobs-advisories";
@@ -18,7 +18,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// For a message that cannot be copied until someone changes a limit, if ever.
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(3600);
 /// A leaf node may connect at any time.
-const TRUST_LINKS_FOR: Duration = Duration::from_secs(10);
+const TRUST_LEAVES_FOR: Duration = Duration::from_secs(10);
 
 /// Copies what one consumer gives up on to the dead-letter stream.
 ///
@@ -27,7 +27,7 @@ const TRUST_LINKS_FOR: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Guard {
     domain: Domain,
-    links: (Links, Instant),
+    leaves: (Leaves, Instant),
     stream: StreamInfo,
     consumer: ConsumerInfo,
     source: String,
@@ -61,10 +61,10 @@ impl Guard {
         let domain = domain.into();
         let stream: StreamInfo = domain.stream(stream).await?;
         let consumer = domain.consumer(stream.name(), consumer).await?;
-        let links = (Links::new(domain.clone()), Instant::now());
+        let leaves = (Leaves::new(domain.clone()), Instant::now());
         let (source, reader) = Default::default();
         let mut guard =
-            Self { domain, links, stream, consumer, source, reader, remove_originals, in_doubt: false };
+            Self { domain, leaves, stream, consumer, source, reader, remove_originals, in_doubt: false };
         guard.set_up().await?;
         Ok(guard)
     }
@@ -96,8 +96,8 @@ impl Guard {
                 .pull(PULL, |it| pulled = Some(it))
                 .await?;
             let Some(delivery) = pulled else { continue };
-            if self.links.1.elapsed() > TRUST_LINKS_FOR {
-                self.links = (Links::new(self.domain.clone()), Instant::now());
+            if self.leaves.1.elapsed() > TRUST_LEAVES_FOR {
+                self.leaves = (Leaves::new(self.domain.clone()), Instant::now());
             }
             let guarded = match Advisory::read(&delivery.payload, self.domain.name().await?) {
                 Some(advisory) => self.copy(advisory).await.map(Some),
@@ -138,14 +138,14 @@ impl Guard {
                 other => other,
             })?;
         if self.remove_originals {
-            replay::release(&self.links.0, &self.stream, &origin).await?;
+            replay::release(&self.leaves.0, &self.stream, &origin).await?;
         }
         Ok(Guarded { sequence, origin: Some(origin), outcome })
     }
 
     async fn set_up(&mut self) -> Result<()> {
         let subject = advisory::subject(self.stream.name(), &self.consumer.name);
-        letter_store::ensure(&self.links.0, self.stream.config.num_replicas).await?;
+        letter_store::ensure(&self.leaves.0, self.stream.config.num_replicas).await?;
         self.source = match self.domain.jetstream.stream_capturing(&subject).await? {
             Some(stream) => stream,
             None => self.capture(&subject).await?,

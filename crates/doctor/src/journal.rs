@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::links::Links;
+use crate::leaves::Leaves;
 use crate::{Domain, Origin, Result};
 
 pub(crate) const JOURNAL: &str = "jetjobs-journal";
@@ -28,38 +28,38 @@ pub(crate) struct Confirmation {
 }
 
 /// A confirmed replay.
-pub(crate) struct Receipt {
+pub(crate) struct Replayed {
     pub entry: u64,
     time: Timestamp,
 }
 
-impl Receipt {
+impl Replayed {
     /// After a rewind, the same message can be given up on anew.
     pub fn covers(&self, origin: &Origin) -> bool {
         origin.given_up_at.is_none_or(|given_up_at| given_up_at <= self.time)
     }
 }
 
-pub(crate) async fn ensure(links: &Links, replicas: u32) -> Result<()> {
+pub(crate) async fn ensure(leaves: &Leaves, replicas: u32) -> Result<()> {
     let config = json!({
         "description": "Lets an interrupted jetjobs replay or rewind be run again",
         "max_msgs": MAX_ENTRIES,
         "max_msgs_per_subject": 1,
     });
-    links.provide(JOURNAL, replicas, config).await
+    leaves.provide(JOURNAL, replicas, config).await
 }
 
 pub(crate) async fn receipt_subject(domain: &Domain, origin: &Origin) -> Result<String> {
     domain.own_subject(JOURNAL, &format!("replay.{}", origin.key())).await
 }
 
-pub(crate) async fn receipt(domain: &Domain, origin: &Origin) -> Result<Option<Receipt>> {
+pub(crate) async fn receipt(domain: &Domain, origin: &Origin) -> Result<Option<Replayed>> {
     let entry = domain.last_own(JOURNAL, &format!("replay.{}", origin.key())).await?;
     // Refusals are recorded too.
     let confirmed = entry.filter(|entry| {
         decode::<Confirmation>(&entry.payload).is_ok_and(|it| it.seq > 0 && it.stream == origin.stream)
     });
-    Ok(confirmed.map(|entry| Receipt { entry: entry.sequence, time: entry.time }))
+    Ok(confirmed.map(|entry| Replayed { entry: entry.sequence, time: entry.time }))
 }
 
 pub(crate) async fn is_replayed(domain: &Domain, origin: &Origin) -> Result<bool> {

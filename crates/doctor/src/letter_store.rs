@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::journal::{self, Confirmation};
-use crate::links::Links;
+use crate::leaves::Leaves;
 use crate::message::portable_headers;
 use crate::{Domain, Origin, Result};
 
@@ -26,12 +26,12 @@ pub enum Outcome {
     Gone,
 }
 
-pub(crate) async fn ensure(links: &Links, replicas: u32) -> Result<()> {
+pub(crate) async fn ensure(leaves: &Leaves, replicas: u32) -> Result<()> {
     let config = json!({
         "description": "Messages that consumers gave up on: see jetjobs dlq --nats",
         "discard": "new",
     });
-    links.provide(DEAD_LETTERS, replicas, config).await
+    leaves.provide(DEAD_LETTERS, replicas, config).await
 }
 
 async fn holds(domain: &Domain, origin: &Origin) -> Result<bool> {

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use crate::domain::{PATIENCE, if_present};
 use crate::journal::{self, Confirmation};
-use crate::links::Links;
+use crate::leaves::Leaves;
 use crate::message::portable_headers;
 use crate::room::{Room, check_not_stale};
 use crate::{Domain, Error, Origin, Outcome, Result};
@@ -18,7 +18,7 @@ use crate::{Domain, Error, Origin, Outcome, Result};
 /// Makes the copies of one command, and refuses each that would harm someone.
 #[derive(Debug)]
 pub(crate) struct Replayer {
-    pub links: Links,
+    pub leaves: Leaves,
     pub accepts_repeats: bool,
     pub dry_run: bool,
     journal: OnceCell<()>,
@@ -30,11 +30,18 @@ pub(crate) struct Replayer {
 impl Replayer {
     pub fn new(domain: Domain) -> Self {
         let (journal, followers, rooms) = Default::default();
-        Self { links: Links::new(domain), accepts_repeats: false, dry_run: false, journal, followers, rooms }
+        Self {
+            leaves: Leaves::new(domain),
+            accepts_repeats: false,
+            dry_run: false,
+            journal,
+            followers,
+            rooms,
+        }
     }
 
     pub fn domain(&self) -> &Domain {
-        &self.links.domain
+        &self.leaves.domain
     }
 
     /// Publishes `message` to the subject that it came from, unless that has been done. `stream` must have
@@ -53,7 +60,7 @@ impl Replayer {
         if self.dry_run {
             return Ok(Outcome::Copied);
         }
-        self.journal.get_or_try_init(|| journal::ensure(&self.links, stream.config.num_replicas)).await?;
+        self.journal.get_or_try_init(|| journal::ensure(&self.leaves, stream.config.num_replicas)).await?;
         let request = Request::new().headers(headers).payload(message.payload.clone());
         let request = request.inbox(journal::receipt_subject(domain, origin).await?);
         match domain.exchange(&origin.subject, request).await? {
@@ -77,7 +84,7 @@ impl Replayer {
     ) -> Result<()> {
         let (domain, subject) = (self.domain(), &*origin.subject);
         check_route(stream, subject)?;
-        self.links.ensure_exclusive(subject).await?;
+        self.leaves.ensure_exclusive(subject).await?;
         if stream.config.retention == Retention::Interest
             && readers(domain, stream, &[subject]).await?.is_empty()
         {
@@ -199,8 +206,8 @@ fn check_route(stream: &StreamInfo, subject: &str) -> Result<()> {
 
 /// Lets go of an original whose copy is confirmed. On a Limits stream it stays as history, and on an Interest
 /// stream for as long as it is another consumer's work.
-pub(crate) async fn release(links: &Links, stream: &StreamInfo, origin: &Origin) -> Result<()> {
-    let domain = &links.domain;
+pub(crate) async fn release(leaves: &Leaves, stream: &StreamInfo, origin: &Origin) -> Result<()> {
+    let domain = &leaves.domain;
     if domain.message(&origin.stream, origin.sequence).await?.is_none_or(|original| !origin.is(&original)) {
         return Ok(());
     }
@@ -209,7 +216,7 @@ pub(crate) async fn release(links: &Links, stream: &StreamInfo, origin: &Origin)
     // A late ack is what takes the message out of `num_redelivered`. Under policy `all` it would ack others too.
     let acks = consumer
         .is_some_and(|it| it.config.ack_policy == "explicit" && it.delivered.stream_seq >= origin.sequence)
-        && links.can_ack(&origin.stream, &origin.consumer).await?;
+        && leaves.can_ack(&origin.stream, &origin.consumer).await?;
     if acks {
         let subject = format!("$JS.ACK.{}.{}.1.{}.0.0.0", origin.stream, origin.consumer, origin.sequence);
         let acked = domain.jetstream.request(&subject, Request::new().payload("+ACK".into()), PATIENCE).await;

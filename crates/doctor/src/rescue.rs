@@ -76,7 +76,7 @@ impl Rescue {
             return Err(Error::Refused(format!("message {sequence} is not known to be stuck")));
         };
         let Self { replayer, stream, consumer, .. } = self;
-        let (domain, links) = (replayer.domain(), &replayer.links);
+        let (domain, leaves) = (replayer.domain(), &replayer.leaves);
         stuck::ensure_unchanged(consumer, &domain.refresh(consumer).await?)?;
         let message = domain.message(stream.name(), sequence).await?;
         let Some(message) = message.filter(|message| message.time == self.stuck.messages[index].time) else {
@@ -90,7 +90,7 @@ impl Rescue {
         };
         let outcome = match remedy {
             Remedy::Replay => {
-                self.probed.get_or_try_init(async || links.prepare(&self.subjects()).await).await?;
+                self.probed.get_or_try_init(async || leaves.prepare(&self.subjects()).await).await?;
                 let outcome =
                     replayer.publish(&domain.stream(stream.name()).await?, &origin, &message).await?;
                 letter_store::forget(domain, &origin).await?;
@@ -98,12 +98,12 @@ impl Rescue {
             }
             Remedy::DeadLetter => {
                 self.letter_store
-                    .get_or_try_init(|| letter_store::ensure(links, stream.config.num_replicas))
+                    .get_or_try_init(|| letter_store::ensure(leaves, stream.config.num_replicas))
                     .await?;
                 letter_store::store(domain, &origin, &message).await?
             }
         };
-        replay::release(links, stream, &origin).await?;
+        replay::release(leaves, stream, &origin).await?;
         Ok(outcome)
     }
 }

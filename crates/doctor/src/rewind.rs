@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::links::Links;
+use crate::leaves::Leaves;
 use crate::{Domain, Error, Result, journal};
 
 const RESET_SINCE: Version = (2, 14, 0);
@@ -105,7 +105,7 @@ impl Rewind {
             let operation = format!("CONSUMER.RESET.{stream_name}.{name}");
             return domain.call::<Value>(&operation, json!({"seq": self.sequence})).await.map(drop);
         }
-        journal::ensure(&Links::new(domain.clone()), stream.config.num_replicas).await?;
+        journal::ensure(&Leaves::new(domain.clone()), stream.config.num_replicas).await?;
         journal::save_consumer(domain, stream_name, name, description).await?;
         domain.at(stream_name)?.delete_consumer(name).await?;
         domain.create_durable(stream_name, name, &self.config()).await.map_err(|error| {

@@ -39,9 +39,9 @@ impl Room {
         let (config, subject) = (&stream.config, &*origin.subject);
         let mut evicted = Vec::new();
         let mut subject_is_full = config.max_msgs_per_subject > 0 && {
-            let held: u64 = domain.subject_counts(stream.name(), subject).await?.values().sum();
+            let stored: u64 = domain.subject_counts(stream.name(), subject).await?.values().sum();
             let added = self.forecast.on_subject.get(subject).unwrap_or(&0);
-            held.cast_signed() + added >= config.max_msgs_per_subject
+            stored.cast_signed() + added >= config.max_msgs_per_subject
         };
         let mut messages = stream.state.messages.cast_signed() + self.forecast.messages + 1;
         let mut bytes = stream.state.bytes.cast_signed() + self.forecast.bytes + stream.overhead() + size;

@@ -55,6 +55,7 @@ impl Rig {
         let filter = names.dead_letter("*", "*");
         let look = async || connection.dlq().subjects(&filter).await.ok();
         let letters = until_some("the dead letters", look).await;
+        let queues = until_some("the settings", async || Queues::follow(connection).await.ok()).await;
         let counts = api.counts().await;
         let left =
             self.work_streams().await.into_iter().map(|(name, messages, _)| (name, messages)).collect();
@@ -66,11 +67,7 @@ impl Rig {
             left,
             dead_letters: letters.keys().flat_map(|subject| Names::queue_of(subject).parse()).collect(),
             faults: self.faults.all(),
-            policy: until_some("the settings", async || Queues::follow(connection).await.ok())
-                .await
-                .get(DEFAULT_QUEUE)
-                .policy
-                .clone(),
+            policy: queues.get(DEFAULT_QUEUE).policy.clone(),
         }
     }
 

@@ -41,11 +41,11 @@ impl Args {
         };
         let mut options = Options::default();
         (options.watch, options.ordered) = (self.watch, self.ordered);
-        let broker = self.connection.connect().await?;
+        let domain = self.connection.connect().await?;
         if let Some(watch) = self.watch {
             say(format!("Watching acks for {watch:?}."));
         }
-        let mut report = diagnose(broker, scope, options).await?;
+        let mut report = diagnose(domain, scope, options).await?;
         report.findings.retain(|finding| !self.ignore.contains(&finding.code));
         if json {
             terminal::json(&report)?;

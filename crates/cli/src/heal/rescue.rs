@@ -76,8 +76,8 @@ impl Args {
     }
 
     async fn find(&self) -> anyhow::Result<Rescue> {
-        let broker = self.connection.connect().await?;
-        let mut search = std::pin::pin!(Rescue::find(broker, &self.stream, &self.consumer, self.wait));
+        let domain = self.connection.connect().await?;
+        let mut search = std::pin::pin!(Rescue::find(domain, &self.stream, &self.consumer, self.wait));
         if let Ok(found) = tokio::time::timeout(QUICK, &mut search).await {
             return Ok(found?);
         }

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{
     filter::Filter,
     job::{self, Paging},
-    sweep::{Sweep, letters},
+    triage::{Chosen, letters},
 };
 use crate::{
     api::Api,
@@ -51,7 +51,7 @@ pub enum Command {
         #[arg(short, long, value_name = "FILE", value_parser = not_blank)]
         output: Option<String>,
         #[command(flatten)]
-        sweep: Sweep,
+        chosen: Chosen,
     },
     /// Write the dead letters that match as JSON Lines, each a whole job
     Export {
@@ -72,7 +72,7 @@ pub struct Replay {
     #[arg(long)]
     accept_repeats: bool,
     #[command(flatten)]
-    sweep: Sweep,
+    chosen: Chosen,
     #[command(flatten)]
     origin: Origin,
 }
@@ -105,7 +105,7 @@ impl Command {
             }
             Self::Show { id, .. } => job::get(api, job_id(&id)?, false, json).await,
             Self::Replay(replay) => replay.run(api, json).await,
-            Self::Purge { output, sweep } => sweep.purge(api, output.as_deref().map(Path::new), json).await,
+            Self::Purge { output, chosen } => chosen.purge(api, output.as_deref().map(Path::new), json).await,
             Self::Export { output, filter } => {
                 let filter = types::Filter::from(filter);
                 terminal::download(api.export(&filter).await?, output.as_deref()).await?;
@@ -139,15 +139,15 @@ impl Origin {
 
 impl Replay {
     async fn run(self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
-        let Self { ids, accept_repeats, sweep, origin } = self;
-        let is_filtered = sweep.filter != Filter::default();
-        if let Some(filter) = origin.over_nats(is_filtered || sweep.rate.is_some())? {
+        let Self { ids, accept_repeats, chosen, origin } = self;
+        let is_filtered = chosen.filter != Filter::default();
+        if let Some(filter) = origin.over_nats(is_filtered || chosen.rate.is_some())? {
             let replay = heal::dlq::Replay {
                 ids,
                 filter,
                 accept_repeats,
-                dry_run: sweep.dry_run,
-                yes: sweep.yes,
+                dry_run: chosen.dry_run,
+                yes: chosen.yes,
                 json,
             };
             return replay.run(&origin.connection).await;
@@ -156,7 +156,7 @@ impl Replay {
             return Err(Misuse("--accept-repeats needs --nats".into()).into());
         }
         if ids.is_empty() {
-            return sweep.replay(api, json).await;
+            return chosen.replay(api, json).await;
         }
         let mut dead = Vec::new();
         for id in &ids {
@@ -168,7 +168,7 @@ impl Replay {
             );
             dead.push(job.id);
         }
-        match sweep.dry_run {
+        match chosen.dry_run {
             false => return job::act(api, &dead, "replay", json).await,
             true if json => {
                 terminal::json(&serde_json::json!({"matched": dead.len(), "done": 0, "dry_run": true}))?

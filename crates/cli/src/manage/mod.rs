@@ -7,4 +7,4 @@ pub mod job;
 pub mod queue;
 pub mod schedule;
 pub mod status;
-mod sweep;
+mod triage;

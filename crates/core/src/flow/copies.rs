@@ -1,7 +1,7 @@
 //! Is any copy of a job left?
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -21,7 +21,7 @@ use crate::{
 
 const PAGE: usize = 1000;
 /// By how much the clocks of a cluster's servers may differ.
-const CLOCK_SKEW: Duration = Duration::from_secs(60);
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 /// Looks for jobs in the streams through which they travel.
 pub struct Copies {
@@ -53,30 +53,40 @@ impl Copies {
         Ok(oldest.is_some_and(|oldest| oldest.stored_at() <= written_until))
     }
 
-    /// Those of `jobs` that no later copy follows. None was stored before `since`, by the broker's clock.
+    /// The ids of those of `jobs` that a later copy follows. None was stored before `since`, by the broker's clock.
     ///
-    /// It reads their queues to the end, so it is for the few jobs that a crash has left in doubt.
-    pub async fn without_successor<'a>(&self, jobs: Vec<&'a Job>, since: i64) -> Result<Vec<&'a Job>> {
+    /// It reads their queues from that time on, so it is for the few jobs that a crash has left in doubt.
+    pub async fn with_successor(&self, jobs: &[&Job], since: i64) -> Result<HashSet<Bytes>> {
         let queues = BTreeSet::from_iter(jobs.iter().map(|job| self.names.queue(&job.queue)));
         let waiting = jobs.iter().map(|job| self.names.waiting(&format!("{}.*", job.uuid())));
-        let places = queues.into_iter().map(|queue| (&self.inbox, queue));
-        let places: Vec<_> =
-            places.chain(waiting.chain([self.names.due()]).map(|it| (&self.schedule, it))).collect();
-
+        let in_schedule = Vec::from_iter(waiting.chain([self.names.due()]));
         let since = time::timestamp(since - time::after(0, CLOCK_SKEW)).unwrap_or_default();
-        let mut latest: HashMap<Bytes, (u32, u32)> =
-            jobs.iter().map(|job| (job.id.clone(), (0, 0))).collect();
-        for (stream, filter) in places {
-            let mut page = Vec::from_iter(stream.first_since(&filter, since).await?);
-            while let Some(last) = page.last().map(|last| last.sequence) {
-                for copy in page.into_iter().filter_map(|message| Job::decode(message.payload).ok()) {
-                    if let Some(latest) = latest.get_mut(&copy.id) {
-                        *latest = (copy.replay, copy.step).max(*latest);
+        let (sought, mut found) =
+            (HashMap::<_, _>::from_iter(jobs.iter().map(|job| (&job.id, job))), HashSet::new());
+        // A resend's second copy follows only its own kind, since it may yet be dropped.
+        let follows = |copy: &Job, job: &Job| {
+            (copy.replay, copy.step) > (job.replay, job.step) && (job.unclaimed || !copy.unclaimed)
+        };
+        for (stream, filters) in [(&self.inbox, Vec::from_iter(queues)), (&self.schedule, in_schedule)] {
+            let end = stream.info().await?.state.last_seq;
+            for filter in filters {
+                let mut page = Vec::from_iter(stream.first_since(&filter, since).await?);
+                while let Some(last) = page.last().map(|last| last.sequence) {
+                    let copies = page.into_iter().filter_map(|message| Job::decode(message.payload).ok());
+                    let later =
+                        copies.filter(|copy| sought.get(&copy.id).is_some_and(|job| follows(copy, job)));
+                    found.extend(later.map(|copy| copy.id));
+                    if found.len() == sought.len() {
+                        return Ok(found);
                     }
+                    page = if last < end {
+                        stream.scan_to_end(&filter, last + 1, PAGE).await?
+                    } else {
+                        Vec::new()
+                    };
                 }
-                page = stream.scan_to_end(&filter, last + 1, PAGE).await?;
             }
         }
-        Ok(jobs.into_iter().filter(|job| latest[&job.id] <= (job.replay, job.step)).collect())
+        Ok(found)
     }
 }

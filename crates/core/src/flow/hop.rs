@@ -4,7 +4,7 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 
 use jetjobs_jetstream::Confirmation;
 
-use super::{events::Events, schedule::Schedule};
+use super::{events::Events, schedule::ScheduleStream};
 use crate::{
     Error, Result, crash,
     lifecycle::next,
@@ -52,7 +52,7 @@ impl Hop {
 pub struct Mover {
     events: Events,
     inbox: Stream,
-    schedule: Schedule,
+    schedule: ScheduleStream,
     names: Arc<Names>,
 }
 
@@ -61,7 +61,7 @@ impl Mover {
     pub fn new(connection: &Connection) -> Self {
         let names = Arc::clone(connection.names());
         let events = Events::start(connection.results(), names.events());
-        Self { events, inbox: connection.inbox(), schedule: Schedule::new(connection), names }
+        Self { events, inbox: connection.inbox(), schedule: ScheduleStream::new(connection), names }
     }
 
     /// Writes `event` to `job-results`, even if the future is dropped. Awaiting it gives the confirmation.

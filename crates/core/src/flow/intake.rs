@@ -70,7 +70,7 @@ impl Intake {
         } else if job.unclaimed && !Box::pin(self.claims.take(&job, delivery.sequence)).await? {
             Hop::default()
         } else if !is_envelope && job.must_wait() {
-            Hop { next: Some(next::unchanged(&job)), event: Some(Event::accepted(*job)) }
+            Hop { next: Some(next::step(&job)), event: Some(Event::accepted(*job)) }
         } else {
             job.unclaimed = false;
             return Ok(Prepared::Job(job));

@@ -14,4 +14,4 @@ pub(crate) use claims::Claims;
 pub use copies::Copies;
 pub use hop::{Hop, Mover};
 pub use intake::{Intake, Prepared, decode_envelope};
-pub use schedule::Schedule;
+pub use schedule::ScheduleStream;

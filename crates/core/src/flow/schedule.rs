@@ -16,12 +16,12 @@ const FIRES: &str = "Nats-Schedule";
 
 /// Jobs that must wait, and the alarms that remind the dispatcher of a cron schedule's next tick.
 #[derive(Clone)]
-pub struct Schedule {
+pub struct ScheduleStream {
     stream: Stream,
     names: Arc<Names>,
 }
 
-impl Schedule {
+impl ScheduleStream {
     /// The schedule of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self { stream: connection.schedule(), names: Arc::clone(connection.names()) }

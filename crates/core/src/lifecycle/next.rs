@@ -14,19 +14,18 @@ const LONGEST_DETOUR: Duration = Duration::from_secs(15);
 /// After a run that ended at `at`, and left the job in `state` for `wait`.
 pub fn after_run(job: &Job, state: State, at: i64, wait: Duration) -> Job {
     let attempts = job.attempts + u32::from(state == State::Retrying);
-    Job { attempts, lost_leases: 0, ..waiting(unchanged(job), at, wait) }
+    Job { attempts, lost_leases: 0, ..waiting(step(job), at, wait) }
 }
 
 /// After a delivery on which it was not started. The next copy's deliveries count from one again.
 pub fn put_back(job: &Job, delivery: u32, now: i64, wait: Duration) -> Job {
-    let next =
-        Job { lost_leases: job.lost_leases.saturating_add(delivery.saturating_sub(1)), ..unchanged(job) };
+    let next = Job { lost_leases: job.lost_leases.saturating_add(delivery.saturating_sub(1)), ..step(job) };
     if wait.is_zero() { next } else { waiting(next, now, wait) }
 }
 
 /// After the broker has said that it is due. If our clock is behind, it must not go round again.
 pub fn due(job: &Job, now: i64) -> Job {
-    waiting(unchanged(job), now, Duration::ZERO)
+    waiting(step(job), now, Duration::ZERO)
 }
 
 /// In place of a copy that found its queue full. `chance` is a random number from 0 to 1.
@@ -52,7 +51,7 @@ pub fn replay(record: &Record, now: i64) -> Job {
 }
 
 /// The same job, one step on.
-pub fn unchanged(job: &Job) -> Job {
+pub fn step(job: &Job) -> Job {
     Job { step: job.step.saturating_add(1), ..job.clone() }
 }
 

@@ -62,12 +62,12 @@ pub fn apply(record: &mut Record, mut event: Event) {
     }
 }
 
-/// Whether the job of `record` has gone past this copy, so that running it would repeat work that is done.
+/// Whether the job of `record` has ended since this copy was made, so that running it would repeat work.
+///
+/// A later step alone proves nothing: it may be that of a resend's second copy, which is then dropped.
 pub fn is_spent(record: &Record, copy: &Job) -> bool {
-    record.job.as_ref().is_some_and(|stored| {
-        (stored.replay, stored.step) > (copy.replay, copy.step)
-            || (stored.replay == copy.replay && record.state().is_end())
-    })
+    let replay = record.job.as_ref().map_or(0, |stored| stored.replay);
+    replay > copy.replay || (replay == copy.replay && record.state().is_end())
 }
 
 fn add_history(runs: &mut Vec<Run>, job: &Job, delivery: u32, run: Option<Run>) {

@@ -89,14 +89,14 @@ impl Ending {
 }
 
 /// Decides what becomes of `job`. `chance` is a random number from 0 to 1.
-pub fn decide(job: &Job, policy: &Policy, ending: Ending, lease_held: bool, chance: f64) -> Verdict {
+pub fn decide(job: &Job, policy: &Policy, ending: Ending, has_lease: bool, chance: f64) -> Verdict {
     let failures = job.attempt().saturating_sub(job.earlier_attempts);
     let allowed = if job.max_attempts > 0 { job.max_attempts } else { policy.max_attempts };
     let again = |wait: Duration, state| Verdict::Again { wait: wait.min(Period::MAX), state };
     match ending {
         Ending::Succeeded => Verdict::Succeed,
         Ending::Cancelled => Verdict::Cancel,
-        _ if !lease_held => Verdict::Abandon,
+        _ if !has_lease => Verdict::Abandon,
         Ending::HandedBack => again(Duration::ZERO, State::Queued),
         Ending::Snoozed(wait) => again(wait.max(SHORTEST_SNOOZE), State::Scheduled),
         Ending::Failed(Retry::Never) => Verdict::Dead(DeadReason::Permanent),

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use jetjobs_jetstream::{Pause, Topic};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
@@ -18,14 +19,20 @@ const ONE_TRY: Duration = Duration::from_millis(3500);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Long enough for collectors to reconnect after the broker has restarted.
 const PATIENCE_WITH_NO_COLLECTOR: Duration = Duration::from_secs(2);
+/// For this long after a wait in vain, the question is only put briefly, or a backlog would crawl.
+const IMPATIENT_FOR: Duration = Duration::from_secs(30);
+const BRIEF_TRY: Duration = Duration::from_millis(100);
 
 /// The question, which every collector that can read the store answers.
-pub struct SpentCheck(Topic);
+pub struct SpentCheck {
+    topic: Topic,
+    gave_up_at: Mutex<Option<Instant>>,
+}
 
 impl SpentCheck {
     /// The check of a pipeline.
     pub fn new(connection: &Connection) -> Self {
-        Self(connection.topic(connection.names().spent()))
+        Self { topic: connection.topic(connection.names().spent()), gave_up_at: Mutex::default() }
     }
 
     /// Whether `copy` is spent, given every event that was written before this call.
@@ -33,18 +40,22 @@ impl SpentCheck {
     /// If no collector can say, the answer is no: jobs must go on running while the store is away.
     pub async fn is_spent(&self, copy: &Job) -> bool {
         let place = Job { id: copy.id.clone(), replay: copy.replay, step: copy.step, ..Job::default() };
+        let is_impatient = self.gave_up_at.lock().is_some_and(|at| at.elapsed() < IMPATIENT_FOR);
         let (began, mut pause) = (Instant::now(), Pause::default());
         loop {
-            match self.0.ask(place.encode_to_vec().into(), ONE_TRY).await {
+            let answer =
+                self.topic.ask(place.encode_to_vec().into(), if is_impatient { BRIEF_TRY } else { ONE_TRY });
+            let patience = match answer.await {
                 Ok(answer) => return bool::decode(answer) == Ok(true),
-                Err(error)
-                    if began.elapsed()
-                        > if error.is_unheard() { PATIENCE_WITH_NO_COLLECTOR } else { PATIENCE } =>
-                {
-                    return false;
-                }
-                Err(_) => pause.wait().await,
+                Err(_) if is_impatient => return false,
+                Err(error) if error.is_unheard() => PATIENCE_WITH_NO_COLLECTOR,
+                Err(_) => PATIENCE,
+            };
+            if began.elapsed() > patience {
+                *self.gave_up_at.lock() = Some(Instant::now());
+                return false;
             }
+            pause.wait().await;
         }
     }
 }

@@ -54,7 +54,7 @@ pub(super) enum Arrival {
     /// A message to work on.
     New(Lease),
     /// One that it is working on already. The lease on it is good again.
-    InHand,
+    Known,
     /// One that it has settled. Only the ack went missing.
     Settled,
 }
@@ -71,7 +71,7 @@ impl Leases {
         let mut state = self.state.lock();
         if let Some(entry) = state.in_hand.get_mut(&key) {
             (entry.renewed_at, entry.length, entry.has_lapsed) = (delivery.pulled_at, length, false);
-            return Arrival::InHand;
+            return Arrival::Known;
         }
         // Even on a first delivery: a server that is killed can forget its counts.
         if state.settled.contains(&key) {

@@ -232,7 +232,7 @@ fn receive(
 ) -> Option<Box<InHand>> {
     match worker.leases.take(&delivery, queue, policy.lease) {
         Arrival::New(lease) => return Some(InHand::new(worker, queue, delivery, lease, reach.clone())),
-        Arrival::InHand => {}
+        Arrival::Known => {}
         Arrival::Settled => drop(worker.tasks.spawn(async move { delivery.receipt.ack().await })),
     }
     None

@@ -4,10 +4,11 @@
 //! then comes again as if for the first time, and if its worker has died too, nobody knows that it ran.
 //! Storing every start beforehand would cost each job a round trip. So a worker notes its *reach*
 //! instead: how far into a queue it may start jobs without a record, a little ahead of where it is.
-//! It erases the note once those runs are on record. A note that outlives both its worker and the
+//! When it stops or loses the connection, it erases the note once those runs are on record. A note that outlives both its worker and the
 //! server that it names puts the jobs within it in doubt.
 //!
-//! A replicated consumer needs none of this, since it delivers nothing before a quorum knows.
+//! A replicated consumer needs none of this, since it delivers nothing before a quorum knows. A single
+//! copy on a cluster cannot use it, since we cannot tell when its server restarts: every start is stored.
 
 use std::time::Duration;
 
@@ -51,11 +52,21 @@ pub(super) struct Reach {
     session: CancellationToken,
     /// The key of its note, unless the queue is on a cluster.
     key: Option<String>,
+    is_replicated: bool,
     noted: Mutex<Mark>,
     writing: tokio::sync::Mutex<Option<Written>>,
     /// The notes that were written before the server last started.
     earlier: Vec<Earlier>,
     opened_at: Instant,
+}
+
+/// Whether a job may have been started on a delivery that the broker has forgotten.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Doubt {
+    None,
+    /// Yes, but by a worker that has lived to report its runs.
+    Recorded,
+    Unrecorded,
 }
 
 /// The last message within a reach.
@@ -85,7 +96,8 @@ impl Reaches {
 
     pub(super) async fn open(&self, queue: &str) -> Result<Reach> {
         let session = self.link.session();
-        let is_lone = !self.inbox.info().await?.is_clustered();
+        let inbox = self.inbox.info().await?;
+        let is_lone = !inbox.is_clustered();
         let (all, current) =
             (format!("reach.{queue}.>"), format!("reach.{queue}.{}.", self.link.server().server_id));
         let (mut earlier, mut revision) = (Vec::new(), 0);
@@ -101,6 +113,7 @@ impl Reaches {
         Ok(Reach {
             reaches: self.clone(),
             key: is_lone.then(|| format!("{current}{}", Uuid::now_v7())),
+            is_replicated: inbox.config.num_replicas > 1,
             noted: Mutex::default(),
             writing: None.into(),
             opened_at: Instant::now(),
@@ -118,19 +131,17 @@ impl Reach {
 
     /// Brings `delivery` within reach. If this fails, its start must be stored before it runs.
     pub(super) async fn extend_to(&self, delivery: &Delivery) -> bool {
-        let is_noted = match &self.key {
-            Some(key) if !self.noted.lock().covers(delivery) => Box::pin(self.write(key, delivery)).await,
-            _ => true,
-        };
+        let Some(key) = &self.key else { return self.is_replicated };
+        let is_noted = self.noted.lock().covers(delivery);
         // Others read the notes as they connect, and would miss one that is written after a restart.
-        is_noted && !self.session.is_cancelled()
+        (is_noted || Box::pin(self.note(key, delivery)).await) && !self.session.is_cancelled()
     }
 
-    async fn write(&self, key: &str, delivery: &Delivery) -> bool {
+    async fn note(&self, key: &str, delivery: &Delivery) -> bool {
         let mut last = self.writing.lock().await;
         let noted = *self.noted.lock();
         if noted.covers(delivery) || self.session.is_cancelled() {
-            return true;
+            return noted.covers(delivery);
         }
         let stride = last.as_ref().map_or(0, |last| {
             let passed = delivery.sequence.saturating_sub(last.for_sequence) as f64;
@@ -146,14 +157,16 @@ impl Reach {
         self.reaches.notes.put(key, note.into()).await.map(|()| *self.noted.lock() = mark).is_ok()
     }
 
-    /// Whether a worker that died with the broker may have started the job of this first delivery.
-    pub(super) async fn doubts(&self, delivery: &Delivery) -> bool {
+    /// What the notes from before the broker's start say of a first delivery.
+    pub(super) async fn doubt(&self, delivery: &Delivery) -> Doubt {
+        let mut doubt = Doubt::None;
         for note in self.earlier.iter().filter(|note| note.mark.covers(delivery)) {
             if *Box::pin(note.is_abandoned.get_or_init(|| self.outlasts_survivors(&note.key))).await {
-                return true;
+                return Doubt::Unrecorded;
             }
+            doubt = Doubt::Recorded;
         }
-        false
+        doubt
     }
 
     async fn outlasts_survivors(&self, key: &str) -> bool {

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::{
     attempt,
+    reach::Doubt,
     settling::{Finish, InHand},
     shared::Shared,
     slots::Slot,
@@ -44,14 +45,14 @@ pub(super) fn spawn(message: Box<InHand>, slot: Option<Slot>) {
 
 async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
     let (worker, count) = (&*message.worker, message.delivery.count);
-    let is_forgotten = match message.reach().filter(|_| count == 1) {
-        Some(reach) => reach.doubts(&message.delivery).await,
-        None => false,
+    let doubt = match message.reach().filter(|_| count == 1) {
+        Some(reach) => reach.doubt(&message.delivery).await,
+        None => Doubt::None,
     };
+    let is_forgotten = doubt == Doubt::Unrecorded;
     let job = match persist("reading a job", || worker.intake.prepare(&message.delivery)).await? {
         Prepared::Job(job) => job,
         Prepared::Diverted(mut hop) => {
-            drop(slot);
             if let Some(event) =
                 hop.event.as_mut().filter(|it| is_forgotten && it.state() == State::Cancelled)
             {
@@ -61,16 +62,15 @@ async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
             return Ok(());
         }
     };
-    let may_be_repeat = count > 1 || is_forgotten;
+    let may_be_repeat = count > 1 || doubt != Doubt::None;
     if may_be_repeat && Box::pin(worker.spent.is_spent(&job)).await {
-        drop(slot);
         Box::pin(message.settle(Hop::discard(*job, count), false)).await;
         return Ok(());
     }
     if is_forgotten {
-        let doubt =
+        let entry =
             Box::new(Event { run: Some(job.lost_run(0)), ..Event::new((*job).clone(), State::Queued) });
-        Box::pin(persist("recording a run that may have happened", || worker.mover.record(&doubt))).await?;
+        Box::pin(persist("recording a run that may have happened", || worker.mover.record(&entry))).await?;
     }
     match slot.filter(|_| !worker.stopping.is_cancelled() && !worker.queues.get(&message.queue).policy.paused)
     {

@@ -22,7 +22,7 @@ on_both_databases!(
 
 async fn a_job_is_what_its_events_make_it(engine: Engine) {
     let (mut rig, job) = (Rig::new(engine).await, job());
-    let second = Job { attempts: 1, ..jetjobs_core::lifecycle::next::unchanged(&job) };
+    let second = Job { attempts: 1, ..jetjobs_core::lifecycle::next::step(&job) };
     let events = [progress(&job), queued(&job), retrying(&job, "once"), queued(&job), succeeded(&second)];
     let (queries, id) = (rig.queries.clone(), job.uuid());
     let waiter = tokio::spawn(async move { queries.wait_for_accepted(id, PATIENCE).await });

@@ -81,8 +81,8 @@ impl Access {
             .ok_or_else(|| refuse("a token is needed: send `Authorization: Bearer TOKEN`"))?;
         let given = digest(token.trim());
         let matching = self.tokens.iter().filter(|(_, known)| known[..].ct_eq(&given[..]).into());
-        let held: Vec<Role> = matching.map(|(role, _)| *role).collect();
-        let has = |role: &Role| held.contains(role) || held.contains(&Role::Admin);
+        let granted: Vec<Role> = matching.map(|(role, _)| *role).collect();
+        let has = |role: &Role| granted.contains(role) || granted.contains(&Role::Admin);
         let roles: Vec<Role> = EVERY_ROLE.iter().copied().filter(has).collect();
         if roles.is_empty() { Err(refuse("the token is not known")) } else { Ok(roles) }
     }

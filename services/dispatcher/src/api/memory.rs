@@ -21,7 +21,7 @@ pub(super) struct Memory {
 /// A part of the bound, given back on drop.
 pub(super) struct Share {
     memory: Memory,
-    held: Option<OwnedSemaphorePermit>,
+    taken: Option<OwnedSemaphorePermit>,
 }
 
 impl Memory {
@@ -36,14 +36,14 @@ impl Memory {
     }
 
     pub(super) fn empty_share(&self) -> Share {
-        Share { memory: self.clone(), held: None }
+        Share { memory: self.clone(), taken: None }
     }
 
     /// Takes a share all at once, waiting a moment if there is no room.
     pub(super) async fn share(&self, bytes: u64) -> Result<Share> {
         let acquire = Arc::clone(&self.units).acquire_many_owned(units(bytes.min(self.bytes)));
         match tokio::time::timeout(PATIENCE, acquire).await {
-            Ok(Ok(held)) => Ok(Share { memory: self.clone(), held: Some(held) }),
+            Ok(Ok(taken)) => Ok(Share { memory: self.clone(), taken: Some(taken) }),
             _ => Err(exhausted()),
         }
     }
@@ -52,17 +52,17 @@ impl Memory {
 impl Share {
     /// Makes the share cover `bytes`. It never waits: two that grew while holding on could wait for each other.
     pub(super) fn resize(&mut self, bytes: u64) -> Result<()> {
-        let held = self.held.as_ref().map_or(0, |held| held.num_permits() as u32);
+        let taken = self.taken.as_ref().map_or(0, |taken| taken.num_permits() as u32);
         let wanted = units(bytes);
-        if wanted > held {
-            let more = Arc::clone(&self.memory.units).try_acquire_many_owned(wanted - held);
+        if wanted > taken {
+            let more = Arc::clone(&self.memory.units).try_acquire_many_owned(wanted - taken);
             let mut all = more.map_err(|_| exhausted())?;
-            if let Some(held) = self.held.take() {
-                all.merge(held);
+            if let Some(taken) = self.taken.take() {
+                all.merge(taken);
             }
-            self.held = Some(all);
-        } else if let Some(permit) = self.held.as_mut().filter(|_| wanted < held) {
-            drop(permit.split((held - wanted) as usize));
+            self.taken = Some(all);
+        } else if let Some(permit) = self.taken.as_mut().filter(|_| wanted < taken) {
+            drop(permit.split((taken - wanted) as usize));
         }
         Ok(())
     }
@@ -71,15 +71,15 @@ impl Share {
     pub(super) fn attach(self, bytes: impl Into<Bytes>) -> Bytes {
         struct Counted {
             bytes: Bytes,
-            _held: OwnedSemaphorePermit,
+            _permit: OwnedSemaphorePermit,
         }
         impl AsRef<[u8]> for Counted {
             fn as_ref(&self) -> &[u8] {
                 &self.bytes
             }
         }
-        match self.held {
-            Some(held) => Bytes::from_owner(Counted { bytes: bytes.into(), _held: held }),
+        match self.taken {
+            Some(taken) => Bytes::from_owner(Counted { bytes: bytes.into(), _permit: taken }),
             None => bytes.into(),
         }
     }

@@ -24,9 +24,9 @@ pub(super) async fn request(
     next: Next,
 ) -> Result<Response> {
     let (method, route) = (request.method(), route.as_str());
-    let held = api.access.identify(method, request.headers())?;
+    let granted = api.access.identify(method, request.headers())?;
     let needed = roles_for(method, route);
-    if !needed.iter().any(|role| held.contains(role)) {
+    if !needed.iter().any(|role| granted.contains(role)) {
         let needed = needed.iter().map(|role| role.as_str()).collect::<Vec<_>>().join(" or ");
         return Err(Problem::new(StatusCode::FORBIDDEN, format!("{method} {route} needs the role {needed}")));
     }

@@ -10,7 +10,10 @@ use jetjobs_core::{
     Result,
     flow::{Hop, Intake, Mover, Prepared},
     lifecycle::is_spent,
-    model::names::{Names, check_name},
+    model::{
+        names::{Names, check_name},
+        wire::Job,
+    },
     query::Queries,
     queues::{Cancellations, Queues},
     topology::{Advisories, Advisory, Connection, Consumer, Delivery, Stored, Stream, Streams},
@@ -149,12 +152,17 @@ impl Backstop {
     async fn requeue(&self, delivery: &Delivery) -> Result<()> {
         let mut hop = match self.intake.prepare(delivery).await? {
             Prepared::Diverted(hop) => *hop,
-            Prepared::Job(job) => match self.queries.find(job.uuid(), true).await? {
-                // A server that is killed between an ack and its removal leaves a message whose work is done.
-                Some(record) if is_spent(&record, &job) => Hop::default(),
-                _ => Hop::put_back(*job, delivery.count, Duration::ZERO),
-            },
+            // A server that is killed between an ack and its removal leaves a message whose work is done.
+            Prepared::Job(job) if self.has_moved_on(&job).await? => Hop::default(),
+            Prepared::Job(job) => Hop::put_back(*job, delivery.count, Duration::ZERO),
         };
         self.mover.hop(&mut hop, &delivery.receipt).await
+    }
+
+    async fn has_moved_on(&self, job: &Job) -> Result<bool> {
+        let Some(record) = self.queries.find(job.uuid(), true).await? else { return Ok(false) };
+        let is_later =
+            |stored: &Job| stored.replay == job.replay && stored.step > job.step && !stored.unclaimed;
+        Ok(is_spent(&record, job) || record.job.as_ref().is_some_and(is_later))
     }
 }

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use opentelemetry::Context;
 
 use super::{
-    crontab::{Alarm, Crontab, Overlap, Record, submission},
+    crontab::{Alarm, Crontab, Entry, Overlap, submission},
     timetable::Timetable,
 };
 
@@ -56,7 +56,7 @@ impl Chain {
         }
         let is_set = self.crontab.alarms.alarms().await?;
         let mut outcome = Ok(());
-        for (name, Record { next_tick, .. }) in records {
+        for (name, Entry { next_tick, .. }) in records {
             if time::between(next_tick.as_microsecond(), time::now()) > LATE {
                 // Its alarm may be one that the server will never fire.
                 self.crontab.alarms.clear_alarms(&name).await?;
@@ -92,7 +92,7 @@ impl Chain {
         Ok(())
     }
 
-    async fn must_skip(&self, record: &Record) -> Result<bool> {
+    async fn must_skip(&self, record: &Entry) -> Result<bool> {
         let (Overlap::Skip, Some(previous)) = (record.overlap, record.last_job) else { return Ok(false) };
         Ok(self.queries.find(previous, true).await?.is_some_and(|previous| !previous.state().is_end()))
     }

@@ -75,7 +75,7 @@ pub struct ScheduleInfo {
 
 /// A schedule as the bucket holds it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct Entry {
     pub(super) cron: String,
     pub(super) time_zone: String,
     pub(super) job: Box<RawValue>,
@@ -92,7 +92,7 @@ pub(super) struct Alarm {
 
 pub(crate) struct Crontab {
     records: Bucket,
-    pub(super) alarms: flow::Schedule,
+    pub(super) alarms: flow::ScheduleStream,
     queues: Queues,
 }
 
@@ -100,7 +100,7 @@ impl Crontab {
     pub(crate) fn new(connection: &Connection, queues: &Queues) -> Self {
         Self {
             records: connection.settings(),
-            alarms: flow::Schedule::new(connection),
+            alarms: flow::ScheduleStream::new(connection),
             queues: queues.clone(),
         }
     }
@@ -120,7 +120,7 @@ impl Crontab {
         let first_tick =
             first_tick.ok_or_else(|| Error::invalid("cron", "names no time that will ever come"))?;
         let queue = check_job(&job)?;
-        let mut record = Record { cron, time_zone, job, overlap, next_tick: first_tick, last_job: None };
+        let mut record = Entry { cron, time_zone, job, overlap, next_tick: first_tick, last_job: None };
         self.queues.ensure(&queue).await?;
         loop {
             let (old, revision) = self.read(name).await?;
@@ -150,12 +150,12 @@ impl Crontab {
         Ok(false)
     }
 
-    pub(super) async fn read(&self, name: &str) -> Result<(Option<Record>, u64)> {
+    pub(super) async fn read(&self, name: &str) -> Result<(Option<Entry>, u64)> {
         let entry = self.records.get(&key(name)).await?;
         Ok(entry.map_or((None, 0), |entry| (serde_json::from_slice(&entry.payload).ok(), entry.sequence)))
     }
 
-    pub(super) async fn read_all(&self) -> Result<BTreeMap<String, Record>> {
+    pub(super) async fn read_all(&self) -> Result<BTreeMap<String, Entry>> {
         let (mut records, mut revision) = (BTreeMap::new(), 0);
         loop {
             let page = self.records.scan(&key("*"), revision + 1).await?;
@@ -171,7 +171,7 @@ impl Crontab {
     }
 
     /// Says whether the record was still at `revision`.
-    pub(super) async fn write(&self, name: &str, record: &Record, revision: u64) -> Result<bool> {
+    pub(super) async fn write(&self, name: &str, record: &Entry, revision: u64) -> Result<bool> {
         let json = serde_json::to_vec(record).expect("a schedule is plain data");
         Ok(self.records.swap(&key(name), revision, json.into()).await?.is_some())
     }
@@ -207,7 +207,7 @@ fn key(name: &str) -> String {
     [KEY_PREFIX, name].concat()
 }
 
-impl Record {
+impl Entry {
     fn describe(self, name: String) -> ScheduleInfo {
         let Self { cron, time_zone, job, overlap, next_tick, last_job } = self;
         let timetable = Timetable::parse(&cron, &time_zone);

@@ -38,8 +38,8 @@ pub(crate) fn router() -> Router {
 fn serve(path: &str, file: EmbeddedFile, request: &HeaderMap) -> Response {
     let etag = format!("\"{}\"", hex::encode(file.metadata.sha256_hash()));
     // Not an exact match: the header is a list, and a proxy that compresses marks the tag as weak.
-    let held = request.get(header::IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
-    if held.is_some_and(|tags| tags.contains(&etag)) {
+    let cached = request.get(header::IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
+    if cached.is_some_and(|tags| tags.contains(&etag)) {
         return (StatusCode::NOT_MODIFIED, HEADERS, [(header::ETAG, etag)]).into_response();
     }
     let media_type = format!("{}; charset=utf-8", mime_guess::from_path(path).first_or_text_plain());

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Sweep {
+pub struct Chosen {
     /// Only count them
     #[arg(long)]
     pub(super) dry_run: bool,
@@ -27,7 +27,7 @@ pub struct Sweep {
     pub(super) filter: Filter,
 }
 
-impl Sweep {
+impl Chosen {
     pub(super) async fn replay(mut self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
         self.yes |= self.filter != Filter::default();
         let Some(request) = self.agree(api, "replay").await? else { return Ok(ExitCode::FAILURE) };

@@ -25,7 +25,7 @@ const TRACES_SINCE: Version = (2, 11, 0);
 
 /// What is known of the leaf nodes around a domain. It is found out when first needed, and then kept.
 #[derive(Debug)]
-pub(crate) struct Links {
+pub(crate) struct Leaves {
     pub domain: Domain,
     /// `None` if there are no leaf nodes.
     survey: OnceCell<Option<Survey>>,
@@ -40,7 +40,7 @@ struct Survey {
     near: Option<Domain>,
 }
 
-impl Links {
+impl Leaves {
     pub fn new(domain: Domain) -> Self {
         Self { domain, survey: OnceCell::new(), takers: Mutex::default() }
     }
