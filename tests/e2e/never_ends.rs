@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    model::wire::{Message, Record},
-    topology::{Pull, Puller},
-};
+use jetjobs_core::model::wire::{Message, Record};
+use jetjobs_core::topology::{Pull, Puller};
 use jetjobs_tests::*;
 use tokio::time::sleep;
 

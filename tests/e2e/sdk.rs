@@ -8,7 +8,8 @@ use jetjobs::{
 use jetjobs_tests::*;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
-use tokio::{io::AsyncReadExt, sync::mpsc};
+use tokio::io::AsyncReadExt;
+use tokio::sync::mpsc;
 
 #[derive(Serialize, Deserialize)]
 enum Chore {

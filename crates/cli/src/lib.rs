@@ -12,11 +12,11 @@ mod parse;
 mod submit;
 mod terminal;
 
-use std::{io, process::ExitCode};
-
-use jetjobs_doctor::Error::{InvalidName, NotFound};
+use std::io;
+use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
+use jetjobs_doctor::Error::{InvalidName, NotFound};
 
 use crate::api::Target;
 

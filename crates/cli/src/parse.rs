@@ -1,9 +1,8 @@
 //! Parsers of the arguments that several commands share.
 
-use jetjobs_core::{
-    Error,
-    model::{names, settings::Period},
-};
+use jetjobs_core::Error;
+use jetjobs_core::model::names;
+use jetjobs_core::model::settings::Period;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 

@@ -5,14 +5,10 @@ use jetjobs_jetstream::Objects;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::{
-    Result,
-    model::{
-        info::JobInfo,
-        wire::{Body, Job, Record},
-    },
-    topology::Connection,
-};
+use crate::Result;
+use crate::model::info::JobInfo;
+use crate::model::wire::{Body, Job, Record};
+use crate::topology::Connection;
 
 /// A body up to this size travels inside messages. A record holds two, and must fit in one message.
 pub const INLINE_BYTES: usize = 128 << 10;

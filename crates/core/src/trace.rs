@@ -3,16 +3,15 @@
 //! They go straight to the global OpenTelemetry tracer, not through `tracing`: an unsampled job
 //! then costs next to nothing, and what is traced cannot depend on what is logged.
 
-use opentelemetry::{
-    Context, KeyValue,
-    global::{self, BoxedTracer},
-    trace::{
-        Span, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId,
-        TraceState,
-    },
+use opentelemetry::global::{self, BoxedTracer};
+use opentelemetry::trace::{
+    Span, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId,
+    TraceState,
 };
+use opentelemetry::{Context, KeyValue};
 
-use crate::model::{time, wire::Job};
+use crate::model::time;
+use crate::model::wire::Job;
 
 const MAX_TRACESTATE_BYTES: usize = 512;
 

@@ -1,17 +1,18 @@
 //! The JetStream domain that is being examined. Names come from users here, and what is missing is an error.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::Request;
-use jetjobs_jetstream::{
-    JetStream, Listing, Stored, Stream, absent_on, code, decode,
-    info::{ConsumerInfo, StreamInfo, Version, parse_version},
-};
+use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo, Version, parse_version};
+use jetjobs_jetstream::{JetStream, Listing, Stored, Stream, absent_on, code, decode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::{Error, Result, subject::token};
+use crate::subject::token;
+use crate::{Error, Result};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 

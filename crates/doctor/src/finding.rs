@@ -3,10 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
+use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo};
 
 /// Everything that [`diagnose`](crate::diagnose) found.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -5,7 +5,8 @@ use jetjobs_jetstream::Stored;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Error, Result, origin::HEADER_PREFIX};
+use crate::origin::HEADER_PREFIX;
+use crate::{Error, Result};
 
 const PREVIEW_BYTES: usize = 120;
 const ORIGINAL_ID: &str = "Jetjobs-Original-Msg-Id";

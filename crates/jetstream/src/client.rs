@@ -1,14 +1,15 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::{Client, HeaderMap, Message, Request, RequestErrorKind, Subscriber};
 use bytes::Bytes;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{
-    Cause, ConnectError, Error, Link, Login, Result, confirmations::Confirmations, decode,
-    link::REQUEST_TIMEOUT,
-};
+use crate::confirmations::Confirmations;
+use crate::link::REQUEST_TIMEOUT;
+use crate::{Cause, ConnectError, Error, Link, Login, Result, decode};
 
 /// A cluster waits four seconds for a server that is away before it answers a list.
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,23 +3,23 @@
 //! Thousands of publishes can be in flight. As requests, each would have a timer, a watch on the
 //! connection and a long random reply subject; here one task does all that for them.
 
-use std::{collections::BTreeMap, fmt::Write, sync::Arc};
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
 
-use async_nats::{HeaderMap, Message, StatusCode, Subject, Subscriber, client::PublishErrorKind};
+use async_nats::client::PublishErrorKind;
+use async_nats::{HeaderMap, Message, StatusCode, Subject, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use serde::{Deserialize, de::IgnoredAny};
-use tokio::{
-    sync::oneshot,
-    time::{Instant, sleep_until},
-};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    Cause, Error, Link, Result, decode,
-    link::{REQUEST_TIMEOUT, TIMED_OUT},
-};
+use crate::link::{REQUEST_TIMEOUT, TIMED_OUT};
+use crate::{Cause, Error, Link, Result, decode};
 
 const MAX_NUMBER_DIGITS: usize = 20;
 

@@ -1,6 +1,7 @@
 use std::fmt;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::info::Refusal;
 

@@ -2,7 +2,8 @@
 
 #![allow(missing_docs, reason = "the fields are the server's")]
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;

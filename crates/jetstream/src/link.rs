@@ -1,8 +1,10 @@
 //! The connection itself: whether it is up, and when it drops.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use async_nats::{Client, ConnectOptions, Event, ServerInfo, connection::State};
+use async_nats::connection::State;
+use async_nats::{Client, ConnectOptions, Event, ServerInfo};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::timeout;

@@ -1,6 +1,8 @@
 //! Reaching a server, and proving who we are.
 
-use std::{error::Error as _, fs, io, path::PathBuf};
+use std::error::Error as _;
+use std::path::PathBuf;
+use std::{fs, io};
 
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr, rustls};
 

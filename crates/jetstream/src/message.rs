@@ -1,7 +1,8 @@
 //! Messages as streams hold them.
 
 use async_nats::{HeaderMap, HeaderValue, Message, header};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;

@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::{Bucket, Calls, Error, Result};
 

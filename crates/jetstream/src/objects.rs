@@ -3,7 +3,8 @@
 //! async-nats leaves a tombstone for every object that it deletes, and chunks that nothing names when
 //! an upload is cut short. Here the chunks' subject is their object's name, so leftovers can be found.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE;
 use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
-use crate::{Cause, Error, Headers, JetStream, Result, Stored, Stream, info::Refusal, link::REQUEST_TIMEOUT};
+use crate::info::Refusal;
+use crate::link::REQUEST_TIMEOUT;
+use crate::{Cause, Error, Headers, JetStream, Result, Stored, Stream};
 
 /// How long after its expiry a pull is given up, when the server has not said that it is over.
 const SILENCE: Duration = Duration::from_secs(2);

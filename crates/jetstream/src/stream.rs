@@ -1,21 +1,18 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_nats::{HeaderMap, HeaderName, Subject};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use jiff::Timestamp;
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::{
-    Cause, Confirmation, Error, JetStream, Listing, Pause, Result, Stored, absent_on, code,
-    info::{ConsumerInfo, StreamInfo},
-    link::REQUEST_TIMEOUT,
-    message::Encoded,
-};
+use crate::info::{ConsumerInfo, StreamInfo};
+use crate::link::REQUEST_TIMEOUT;
+use crate::message::Encoded;
+use crate::{Cause, Confirmation, Error, JetStream, Listing, Pause, Result, Stored, absent_on, code};
 
 const RACE_TRIES: usize = 8;
 const SCAN_BYTES: usize = 4 << 20;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use async_nats::{HeaderMap, Request, Subject};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 
 use crate::{JetStream, Result};
 

@@ -1,9 +1,9 @@
-use std::{
-    env, fmt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
 
-use crate::{Error, Version, cache::Slot, debian, error::without_credentials, release};
+use crate::cache::Slot;
+use crate::error::without_credentials;
+use crate::{Error, Version, debian, release};
 
 const PROGRAM: &str = "nats-server";
 

@@ -1,14 +1,12 @@
 //! The per-user folder of fetched servers.
 
-use std::{
-    env,
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, io};
 
-use crate::{Error, lock::Lock};
+use crate::Error;
+use crate::lock::Lock;
 
 /// The place of one server in the cache. It holds a whole program or nothing.
 pub(crate) struct Slot {

@@ -1,8 +1,6 @@
-use std::{
-    io,
-    ops::{Index, IndexMut},
-    time::Duration,
-};
+use std::io;
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
 
 use async_nats::jetstream::{self, stream};
 use tokio::time::{sleep, timeout};

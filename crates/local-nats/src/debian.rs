@@ -3,12 +3,10 @@
 //! apt does the download and checks the signatures, with all of its state in a private folder:
 //! this needs no root and leaves the system's lists and packages alone.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+use std::{fs, io};
 
 use tokio::process::Command;
 

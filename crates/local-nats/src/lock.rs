@@ -1,8 +1,6 @@
-use std::{
-    fs::{File, TryLockError},
-    io,
-    path::Path,
-};
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::Path;
 
 /// A lock between processes, which the system frees if its holder dies.
 #[derive(Debug)]

@@ -1,8 +1,6 @@
-use std::{
-    fmt, fs, io,
-    net::{Ipv4Addr, SocketAddr, UdpSocket},
-    ops::Range,
-};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::ops::Range;
+use std::{fmt, fs, io};
 
 use tokio::net::TcpSocket;
 

@@ -1,20 +1,14 @@
 //! A child process that cannot outlive this one.
 
-use std::{
-    io,
-    os::unix::process::CommandExt,
-    process::{Child, Command, Stdio},
-    time::Duration,
-};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use nix::{
-    errno::Errno,
-    sys::{
-        signal::{self, Signal},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
-    unistd::Pid,
-};
+use nix::errno::Errno;
+use nix::sys::signal::{self, Signal};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 /// Leads the child's process group, and kills the group when its input closes, which happens

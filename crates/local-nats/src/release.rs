@@ -1,14 +1,11 @@
 //! Fetches the NATS project's official release.
 
-use std::{
-    env,
-    error::Error,
-    fs::File,
-    io,
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::error::Error;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, io};
 
 use flate2::read::GzDecoder;
 use sha2::{Digest, Sha256};

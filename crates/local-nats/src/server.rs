@@ -1,17 +1,17 @@
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Binary, Error, Port, lock::Lock, process::Process};
+use crate::lock::Lock;
+use crate::process::Process;
+use crate::{Binary, Error, Port};
 
 /// Long, because a server reads its streams back before it accepts clients.
 const START_TIMEOUT: Duration = Duration::from_secs(300);

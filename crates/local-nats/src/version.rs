@@ -1,6 +1,11 @@
-use std::{fmt, io::ErrorKind, path::Path, process::Stdio, time::Duration};
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
 
-use tokio::{process::Command, time};
+use tokio::process::Command;
+use tokio::time;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -1,19 +1,16 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::{
-    net::{SocketAddr, TcpListener},
-    thread,
-    time::Duration,
-};
+use std::net::{SocketAddr, TcpListener};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use axum::{
-    Router,
-    extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
-    response::{IntoResponse, Response},
-    routing::get,
-};
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio_util::sync::{CancellationToken, DropGuard};
 

@@ -1,6 +1,9 @@
 //! The `main` of every service.
 
-use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::bail;
 use clap::{CommandFactory, FromArgMatches, Parser};

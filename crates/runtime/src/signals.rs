@@ -1,4 +1,5 @@
-use std::{io, process, sync::mpsc, thread};
+use std::sync::mpsc;
+use std::{io, process, thread};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;

@@ -1,6 +1,8 @@
 use bytes::Bytes;
-use jetjobs_core::{Error, model::wire};
-use serde::{Serialize, de::DeserializeOwned};
+use jetjobs_core::Error;
+use jetjobs_core::model::wire;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 /// A payload or a result, as bytes. They come out exactly as they went in.

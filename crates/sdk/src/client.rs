@@ -1,9 +1,14 @@
 use std::sync::Arc;
 
-use jetjobs_core::{Error, flow::Mover, model::Submission, queues::Queues, topology::Connection};
+use jetjobs_core::Error;
+use jetjobs_core::flow::Mover;
+use jetjobs_core::model::Submission;
+use jetjobs_core::queues::Queues;
+use jetjobs_core::topology::Connection;
 use uuid::Uuid;
 
-use crate::{Body, Handle, Job, JobInfo, Nats, Submit, handles::Handles};
+use crate::handles::Handles;
+use crate::{Body, Handle, Job, JobInfo, Nats, Submit};
 
 /// Submits jobs and looks them up. Clones share one connection, which reconnects by itself.
 #[derive(Clone)]

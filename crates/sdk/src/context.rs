@@ -1,26 +1,19 @@
-use std::{
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use jetjobs_core::{
-    Error,
-    lifecycle::Ending,
-    model::{
-        settings::{Limits, Period},
-        time,
-        wire::{self, clip},
-    },
-    trace,
-};
+use jetjobs_core::lifecycle::Ending;
+use jetjobs_core::model::settings::{Limits, Period};
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{self, clip};
+use jetjobs_core::{Error, trace};
 use parking_lot::Mutex;
-use tokio::{sync::SetOnce, time::Instant};
+use tokio::sync::SetOnce;
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use crate::{Client, handles::Handles};
+use crate::Client;
+use crate::handles::Handles;
 
 const MAX_PROGRESS_BYTES: usize = 1024;
 

@@ -1,9 +1,14 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{Error, model::wire::State, retry::persist};
+use jetjobs_core::Error;
+use jetjobs_core::model::wire::State;
+use jetjobs_core::retry::persist;
 use uuid::Uuid;
 
-use crate::{Body, DeadReason, JobInfo, handles::Handles};
+use crate::handles::Handles;
+use crate::{Body, DeadReason, JobInfo};
 
 /// A job that has been accepted. Dropping the handle does nothing to the job.
 pub struct Handle<Output> {

@@ -1,13 +1,11 @@
-use jetjobs_core::{
-    Error,
-    bodies::Bodies,
-    flow::Mover,
-    model::wire,
-    query::Queries,
-    queues::Queues,
-    submit::{Control, Submitter},
-    topology::Connection,
-};
+use jetjobs_core::Error;
+use jetjobs_core::bodies::Bodies;
+use jetjobs_core::flow::Mover;
+use jetjobs_core::model::wire;
+use jetjobs_core::query::Queries;
+use jetjobs_core::queues::Queues;
+use jetjobs_core::submit::{Control, Submitter};
+use jetjobs_core::topology::Connection;
 use uuid::Uuid;
 
 use crate::body::Body;

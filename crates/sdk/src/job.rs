@@ -1,4 +1,5 @@
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// A type of job. Its value is the payload, as JSON.
 pub trait Job: Serialize + DeserializeOwned + Send + 'static {

@@ -1,4 +1,6 @@
-use std::{error::Error, fmt, time::Duration};
+use std::error::Error;
+use std::fmt;
+use std::time::Duration;
 
 use jetjobs_core::lifecycle::{Ending, Retry};
 

@@ -52,14 +52,10 @@ pub use bytes::Bytes;
 pub use client::Client;
 pub use context::Context;
 pub use handle::{Handle, OutputError};
-pub use jetjobs_core::{
-    Error,
-    model::{
-        Nats,
-        info::{Attempt, BodyInfo, DeadReason, JobInfo, Outcome, Progress, State},
-        settings::Backoff,
-    },
-};
+pub use jetjobs_core::Error;
+pub use jetjobs_core::model::Nats;
+pub use jetjobs_core::model::info::{Attempt, BodyInfo, DeadReason, JobInfo, Outcome, Progress, State};
+pub use jetjobs_core::model::settings::Backoff;
 pub use jiff::Timestamp;
 pub use job::Job;
 pub use job_error::JobError;

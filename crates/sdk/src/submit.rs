@@ -1,18 +1,16 @@
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use jetjobs_core::{
-    Error,
-    model::{Start, Submission},
-    submit::Origin,
-};
+use jetjobs_core::Error;
+use jetjobs_core::model::{Start, Submission};
+use jetjobs_core::submit::Origin;
 use jiff::Timestamp;
-use opentelemetry::{Context, trace::TraceContextExt};
+use opentelemetry::Context;
+use opentelemetry::trace::TraceContextExt;
 
-use crate::{Backoff, Body, Handle, handles::Handles};
+use crate::handles::Handles;
+use crate::{Backoff, Body, Handle};
 
 /// A job about to be submitted. Awaiting it gives a [`Handle`] once the broker has stored the job.
 #[must_use = "a job is only submitted when this is awaited"]

@@ -25,19 +25,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use jetjobs_core::{
-    lifecycle::Ending,
-    model::{names::DEFAULT_QUEUE, time, wire},
-};
+use jetjobs_core::lifecycle::Ending;
+use jetjobs_core::model::names::DEFAULT_QUEUE;
+use jetjobs_core::model::{time, wire};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::{
-    Body, Context, Job, JobError, Progress,
-    context::{Run, Signals},
-    worker::call_typed,
-};
+use crate::context::{Run, Signals};
+use crate::worker::call_typed;
+use crate::{Body, Context, Job, JobError, Progress};
 
 /// Calls a handler as a worker would: payload and result go through JSON.
 pub struct Trial<S> {

@@ -1,27 +1,22 @@
 //! The backstop for what no chore covers: a `job-dlq` that someone has emptied or restored, and
 //! objects whose job never came to be stored.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use jetjobs_core::{
-    Result,
-    bodies::Bodies,
-    model::{
-        time,
-        wire::{Filter, Job, Message, Record},
-    },
-    topology::Connection,
-};
+use jetjobs_core::Result;
+use jetjobs_core::bodies::Bodies;
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Filter, Job, Message, Record};
+use jetjobs_core::topology::Connection;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::{
-    backlog::Backlog,
-    effects::{DeadLetters, Effects, letter},
-    monitor::Condition,
-    store::{Chore, Cursor, Selection, Store},
-};
+use crate::backlog::Backlog;
+use crate::effects::{DeadLetters, Effects, letter};
+use crate::monitor::Condition;
+use crate::store::{Chore, Cursor, Selection, Store};
 
 const LETTERS_EVERY: Duration = Duration::from_secs(30);
 const OBJECTS_EVERY: Duration = Duration::from_hours(1);

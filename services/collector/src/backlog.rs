@@ -5,15 +5,11 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    Error, Result,
-    model::time,
-    topology::{Stream, StreamState},
-};
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep, sleep_until, timeout},
-};
+use jetjobs_core::model::time;
+use jetjobs_core::topology::{Stream, StreamState};
+use jetjobs_core::{Error, Result};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// However many ask, the broker is asked no more often than this.

@@ -14,14 +14,23 @@ mod store;
 
 use std::sync::Arc;
 
-use jetjobs_core::{Error, query::Desk, retry::persist, topology::Connection};
+use jetjobs_core::Error;
+use jetjobs_core::query::Desk;
+use jetjobs_core::retry::persist;
+use jetjobs_core::topology::Connection;
 use jetjobs_runtime::{Config, Health, ops};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    audit::Audit, backlog::Backlog, effects::Effects, ingest::Ingest, metrics::Metrics, monitor::Monitor,
-    queries::Answerer, retention::Retention, store::Store,
-};
+use crate::audit::Audit;
+use crate::backlog::Backlog;
+use crate::effects::Effects;
+use crate::ingest::Ingest;
+use crate::metrics::Metrics;
+use crate::monitor::Monitor;
+use crate::queries::Answerer;
+use crate::retention::Retention;
+use crate::store::Store;
 
 /// Runs a collector until `shutdown`. It waits for the database and the broker, and outlives both.
 pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {

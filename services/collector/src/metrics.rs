@@ -1,18 +1,16 @@
 //! The collector's metrics. No label holds a kind, since users choose those freely.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::model::{
-    info,
-    wire::{Count, State},
-};
-use opentelemetry::{
-    KeyValue, global,
-    metrics::{AsyncInstrument, Counter, Histogram},
-};
+use jetjobs_core::model::info;
+use jetjobs_core::model::wire::{Count, State};
+use opentelemetry::metrics::{AsyncInstrument, Counter, Histogram};
+use opentelemetry::{KeyValue, global};
 use parking_lot::Mutex;
 
-use crate::{backlog::Lag, store::Tally};
+use crate::backlog::Lag;
+use crate::store::Tally;
 
 const COMMIT_BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 

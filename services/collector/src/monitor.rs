@@ -1,16 +1,15 @@
 //! Whether the collector can do its work.
 
-use std::{fmt::Display, time::Duration};
+use std::fmt::Display;
+use std::time::Duration;
 
 use jetjobs_core::topology::Link;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::{
-    backlog::Backlog,
-    metrics::{Levels, Metrics},
-    store::Store,
-};
+use crate::backlog::Backlog;
+use crate::metrics::{Levels, Metrics};
+use crate::store::Store;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(250);

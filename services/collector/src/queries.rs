@@ -1,32 +1,27 @@
 //! Answering the queries of `query.proto`.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use jetjobs_core::{
-    Error, Result, lifecycle,
-    model::wire::{
-        self, ErrorGroups, Job, List, Message, Page, Query, Refusal, Stats, answer::Answer, query::Ask,
-    },
-    query::Desk,
-    topology::Calls,
-};
-use tokio::{
-    sync::Semaphore,
-    task::JoinSet,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use jetjobs_core::model::wire::answer::Answer;
+use jetjobs_core::model::wire::query::Ask;
+use jetjobs_core::model::wire::{self, ErrorGroups, Job, List, Message, Page, Query, Refusal, Stats};
+use jetjobs_core::query::Desk;
+use jetjobs_core::topology::Calls;
+use jetjobs_core::{Error, Result, lifecycle};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
-use crate::{
-    backlog::Backlog,
-    effects::Effects,
-    metrics::Metrics,
-    monitor::Monitor,
-    removal::{self, Removed},
-    store::{Cursor, READERS, Selection, Store},
-};
+use crate::backlog::Backlog;
+use crate::effects::Effects;
+use crate::metrics::Metrics;
+use crate::monitor::Monitor;
+use crate::removal::{self, Removed};
+use crate::store::{Cursor, READERS, Selection, Store};
 
 /// Most of these only wait, for the collector to catch up or for a connection.
 const MAX_OPEN: usize = 4096;

@@ -1,9 +1,7 @@
 //! Removing jobs that have ended. What they leave at the broker becomes a chore, in the same transaction.
 
-use jetjobs_core::model::{
-    time,
-    wire::{Job, Record, SeenJob, State},
-};
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Job, Record, SeenJob, State};
 use uuid::Uuid;
 
 use crate::store::{CHUNK, Chore, Keep, Result, Selection, Store, Transaction};

@@ -1,25 +1,22 @@
 //! Removing what has been kept long enough.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use jetjobs_core::{Result, flow::Copies, model::time, topology::Connection};
+use jetjobs_core::Result;
+use jetjobs_core::flow::Copies;
+use jetjobs_core::model::time;
+use jetjobs_core::topology::Connection;
 use jetjobs_runtime::Config;
 use tokio::time::sleep;
 
-use crate::{
-    backlog::Backlog,
-    effects::Effects,
-    metrics::Metrics,
-    monitor::Condition,
-    removal,
-    store::{Keep, Store},
-};
+use crate::backlog::Backlog;
+use crate::effects::Effects;
+use crate::metrics::Metrics;
+use crate::monitor::Condition;
+use crate::removal;
+use crate::store::{Keep, Store};
 
 /// Ingest and retention take turns to write, so to keep up, a turn grows with what ingest has just stored.
 const SMALLEST_TURN: usize = 256;

@@ -13,12 +13,11 @@ use anyhow::Context;
 use jetjobs_core::flow::Mover;
 use jetjobs_runtime::{Config, Health};
 use tokio::net::TcpListener;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    api::{Api, Handles},
-    background::{Forwarder, Sweeper},
-};
+use crate::api::{Api, Handles};
+use crate::background::{Forwarder, Sweeper};
 
 /// Runs a dispatcher on `http.listen` until `shutdown`.
 pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {

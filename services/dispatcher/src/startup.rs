@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use jetjobs_core::{
-    Error, Result,
-    model::names::DEFAULT_QUEUE,
-    queues::{Cancellations, Queues},
-    retry::persist,
-    topology::Connection,
-};
+use jetjobs_core::model::names::DEFAULT_QUEUE;
+use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::retry::persist;
+use jetjobs_core::topology::Connection;
+use jetjobs_core::{Error, Result};
 use jetjobs_runtime::Config;
 
 /// Waits for as long as the broker is away.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jetjobs::{Body, Context, JobError};
 use jetjobs_runtime::config::Period;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;

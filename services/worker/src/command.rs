@@ -1,19 +1,17 @@
 //! Command handlers: one process per job.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use jetjobs::{Body, Context, JobError};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, Take},
-    process::{ChildStdin, ChildStdout, Command},
-    time::timeout,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Take};
+use tokio::process::{ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
 
-use crate::{
-    output,
-    process::{Launcher, PIPE_PATIENCE, describe},
-};
+use crate::output;
+use crate::process::{Launcher, PIPE_PATIENCE, describe};
 
 /// `EX_DATAERR` of sysexits.h.
 const FAILS_FOR_GOOD: i32 = 65;

@@ -1,19 +1,16 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Context as _;
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, join_all},
-};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
 use jetjobs::{Body, Context, JobError, Worker};
 use jetjobs_runtime::config::Handler;
 
-use crate::{
-    builtin, command,
-    http::Endpoint,
-    process::{Guardian, Launcher},
-    resident::Pool,
-};
+use crate::http::Endpoint;
+use crate::process::{Guardian, Launcher};
+use crate::resident::Pool;
+use crate::{builtin, command};
 
 type Call = Arc<dyn Fn(Body, Context) -> BoxFuture<'static, Result<Body, JobError>> + Send + Sync>;
 

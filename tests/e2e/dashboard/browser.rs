@@ -1,9 +1,7 @@
 //! Headless Chromium, driven as a reader would: by what things say.
 
-use std::{
-    os::unix::process::CommandExt,
-    process::{Child, Command, Stdio},
-};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;

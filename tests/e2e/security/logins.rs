@@ -5,10 +5,8 @@ use std::fs;
 use jetjobs_local_nats::Server;
 use jetjobs_tests::*;
 
-use super::{
-    certificates::{Authority, Identity},
-    operator::Operator,
-};
+use super::certificates::{Authority, Identity};
+use super::operator::Operator;
 
 const SECRET: &str = "opensesame";
 const DENIED: &str = "authorization violation";

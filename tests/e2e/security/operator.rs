@@ -1,6 +1,7 @@
 //! An operator with one account, as `nsc` would make them.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jetjobs_tests::{Value, json};
 use nkeys::KeyPair;
 

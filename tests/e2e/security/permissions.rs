@@ -7,7 +7,8 @@ use jetjobs_core::model::Nats;
 use jetjobs_local_nats::Server;
 use jetjobs_tests::*;
 use tempfile::TempDir;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 pub const PERMISSIONS: &str = include_str!("../../../deploy/nats/permissions.conf");
 const PASSWORD: &str = "secret";

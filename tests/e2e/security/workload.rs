@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use jetjobs::{Body, Client};
-use jetjobs_core::{bodies::INLINE_BYTES, topology::Connection};
+use jetjobs_core::bodies::INLINE_BYTES;
+use jetjobs_core::topology::Connection;
 use jetjobs_tests::*;
 use reqwest::Method;
 

@@ -6,19 +6,15 @@
 
 mod write;
 
-use std::{
-    collections::BTreeMap,
-    env,
-    fs::{self, File},
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
-use jetjobs_core::{
-    bodies::Bodies,
-    model::wire::{Message, Record},
-    query::Queries,
-};
+use jetjobs_core::bodies::Bodies;
+use jetjobs_core::model::wire::{Message, Record};
+use jetjobs_core::query::Queries;
 use jetjobs_local_nats::Server;
 use jetjobs_tests::*;
 use reqwest::Method;

@@ -1,11 +1,10 @@
 //! Making an archive. It is done once for each format; CONTRIBUTING.md has the command.
 
-use std::{
-    fs::{self, File},
-    path::Path,
-};
+use std::fs::{self, File};
+use std::path::Path;
 
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use jetjobs_core::bodies::INLINE_BYTES;
 use jetjobs_tests::*;
 use reqwest::Method;

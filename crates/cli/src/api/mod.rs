@@ -9,11 +9,9 @@ pub use error::Error;
 use jetjobs_core::model::info::JobInfo;
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, Filter, Queues, Stats, Triage, Triaged};
 use jetjobs_runtime::is_loopback;
-use reqwest::{
-    Client, Method, RequestBuilder, Response, Url,
-    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
-    redirect::Policy,
-};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::redirect::Policy;
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 pub use target::Target;
 use uuid::Uuid;

@@ -1,8 +1,10 @@
 //! Which dispatcher to talk to, and as whom.
 
-use std::{env, fs, path::PathBuf};
+use std::path::PathBuf;
+use std::{env, fs};
 
-use reqwest::{Url, header::HeaderValue};
+use reqwest::Url;
+use reqwest::header::HeaderValue;
 
 use super::Api;
 use crate::exit::Misuse;

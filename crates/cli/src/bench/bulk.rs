@@ -1,18 +1,18 @@
 //! Throughput through one streamed `POST /v1/jobs/bulk`.
 
-use std::{convert::Infallible, time::Instant};
+use std::convert::Infallible;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::stream;
 use memchr::{memchr_iter, memmem, memrchr};
-use reqwest::{Body, Method, header::CONTENT_TYPE};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Body, Method};
 
-use super::{
-    figures::{Figures, Rates, rate},
-    load::Load,
-    queue::Queue,
-};
+use super::figures::{Figures, Rates, rate};
+use super::load::Load;
+use super::queue::Queue;
 use crate::api::Api;
 
 const CHUNK_BYTES: usize = 256 << 10;

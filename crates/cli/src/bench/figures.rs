@@ -1,13 +1,12 @@
 //! What was measured, as JSON and as tables.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 use super::Measure;
 use crate::terminal;

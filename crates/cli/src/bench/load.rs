@@ -4,7 +4,8 @@ use bytes::Bytes;
 use clap::value_parser;
 use serde_json::json;
 
-use crate::{exit::Misuse, parse};
+use crate::exit::Misuse;
+use crate::parse;
 
 const EMPTY_PAYLOAD: &str = r#"{"data":""}"#;
 

@@ -8,14 +8,19 @@ mod load;
 mod queue;
 mod requests;
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::{ValueEnum, value_parser};
 use serde::Serialize;
 
-use self::{figures::Figures, load::Load, queue::Queue};
-use crate::{api::Api, terminal};
+use self::figures::Figures;
+use self::load::Load;
+use self::queue::Queue;
+use crate::api::Api;
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(after_help = "The jobs are real and stay in the store. Nothing else may use the queue meanwhile.")]

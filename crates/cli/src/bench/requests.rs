@@ -1,26 +1,25 @@
 //! The measures that time single requests.
 
-use std::{
-    cell::RefCell,
-    fs,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::cell::RefCell;
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use jetjobs_core::model::info::{JobInfo, State};
-use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{
-    figures::{Figures, Rates, Reads, Spread, rate},
-    load::Load,
-    queue::Queue,
-};
-use crate::{api::Api, exit::Misuse};
+use super::figures::{Figures, Rates, Reads, Spread, rate};
+use super::load::Load;
+use super::queue::Queue;
+use crate::api::Api;
+use crate::exit::Misuse;
 
 /// Jobs that open connections and fill caches before latency is measured.
 const WARM_UP: u64 = 20;

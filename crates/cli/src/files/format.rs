@@ -1,14 +1,13 @@
 //! Decides whether a file is JSON or a table, and what a JSON array in it stands for.
 
-use std::{io, path::Path};
+use std::io;
+use std::path::Path;
 
 use serde::de::IgnoredAny;
 
-use super::{
-    Error, Options,
-    json::{self, Arrays},
-    text::Text,
-};
+use super::json::{self, Arrays};
+use super::text::Text;
+use super::{Error, Options};
 
 const LOOK_AHEAD: usize = 100;
 

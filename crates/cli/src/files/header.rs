@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::{Error, Item, request::quoted};
+use super::request::quoted;
+use super::{Error, Item};
 
 pub(super) struct Column {
     name: String,

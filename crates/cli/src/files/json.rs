@@ -5,11 +5,8 @@ use std::io::{self, BufRead, Read};
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
-use super::{
-    Error, Item, MAX_ROW_BYTES, Options, request,
-    text::{Text, line_ends},
-    too_large,
-};
+use super::text::{Text, line_ends};
+use super::{Error, Item, MAX_ROW_BYTES, Options, request, too_large};
 
 pub(super) const ARRAY_IS_AMBIGUOUS: &str = "this array could be one payload or a list of them. Pass \
                                              --format jsonl for a job per array, or --format json for a job per element";

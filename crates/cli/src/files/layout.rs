@@ -2,11 +2,9 @@
 
 use std::io::BufRead;
 
-use super::{
-    Error, Format, Options,
-    record::{Record, looks_like_data},
-    text::{SAMPLE_BYTES, Text},
-};
+use super::record::{Record, looks_like_data};
+use super::text::{SAMPLE_BYTES, Text};
+use super::{Error, Format, Options};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 const SAMPLE_ROWS: usize = 50;

@@ -15,12 +15,10 @@ mod table;
 mod tests;
 mod text;
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    iter,
-    path::Path,
-};
+use std::fs::File;
+use std::io::{self, Read};
+use std::iter;
+use std::path::Path;
 
 use encoding_rs::Encoding;
 pub use format::Format;

@@ -3,7 +3,8 @@
 //! The `csv` crate accepts any input by design: after one stray quote it joins the rest of the file
 //! into a cell, with no error and no bound. Here that would lose jobs in silence.
 
-use super::{Error, MAX_ROW_BYTES, text::Text, too_large};
+use super::text::Text;
+use super::{Error, MAX_ROW_BYTES, too_large};
 
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;

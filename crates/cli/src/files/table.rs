@@ -1,13 +1,10 @@
 //! Turns the rows of a table into payloads: an object of text, in the order of the columns.
 
-use super::{
-    Error, Format, Item, Options,
-    header::{self, Column},
-    layout::Layout,
-    record::{Record, looks_like_data},
-    request,
-    text::Text,
-};
+use super::header::{self, Column};
+use super::layout::Layout;
+use super::record::{Record, looks_like_data};
+use super::text::Text;
+use super::{Error, Format, Item, Options, request};
 
 pub(super) struct Table {
     text: Text,

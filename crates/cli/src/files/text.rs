@@ -1,9 +1,7 @@
 //! A file as UTF-8 whose lines end in `\n`. It counts those lines, and can look ahead.
 
-use std::{
-    collections::VecDeque,
-    io::{self, BufRead, Cursor, Read},
-};
+use std::collections::VecDeque;
+use std::io::{self, BufRead, Cursor, Read};
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;

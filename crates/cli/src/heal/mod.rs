@@ -13,10 +13,8 @@ use std::process::ExitCode;
 
 pub use connection::Connection;
 
-use crate::{
-    exit::{Misuse, exit_code},
-    terminal,
-};
+use crate::exit::{Misuse, exit_code};
+use crate::terminal;
 
 /// Diagnosis and repair of any JetStream consumer.
 #[derive(Debug, clap::Subcommand)]

@@ -1,27 +1,24 @@
 //! `jetjobs demo`.
 
-use std::{net::Ipv4Addr, path::PathBuf, process::ExitCode, time::Duration};
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 use jetjobs_core::model::settings::Period;
-use jetjobs_runtime::{
-    Config,
-    config::{StoreSync, WeightedQueue},
-};
+use jetjobs_runtime::Config;
+use jetjobs_runtime::config::{StoreSync, WeightedQueue};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    stack::{Stack, store_in},
-    start_telemetry, tour,
-};
-use crate::{
-    exit::exit_code,
-    files,
-    submit::{Fields, JobOptions, Listing, Source, Start, upload},
-    terminal::say,
-};
+use super::stack::{Stack, store_in};
+use super::{start_telemetry, tour};
+use crate::exit::exit_code;
+use crate::files;
+use crate::submit::{Fields, JobOptions, Listing, Source, Start, upload};
+use crate::terminal::say;
 
 const WORKERS: usize = 3;
 /// With the usual waits, a job that always fails would hold the demo up for half a minute.

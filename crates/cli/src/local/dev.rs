@@ -1,26 +1,21 @@
 //! `jetjobs dev`.
 
-use std::{
-    fs::{self, File, TryLockError},
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::fs::{self, File, TryLockError};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use jetjobs_jetstream::Login;
-use jetjobs_runtime::{Config, config::Store};
+use jetjobs_runtime::Config;
+use jetjobs_runtime::config::Store;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::{
-    stack::{Stack, store_in},
-    start_telemetry,
-};
-use crate::{
-    exit::Misuse,
-    terminal::{self, Tone, say},
-};
+use super::stack::{Stack, store_in};
+use super::start_telemetry;
+use crate::exit::Misuse;
+use crate::terminal::{self, Tone, say};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,7 +6,8 @@ pub mod dev;
 mod stack;
 mod tour;
 
-use jetjobs_runtime::{Config, Telemetry, config::Log};
+use jetjobs_runtime::config::Log;
+use jetjobs_runtime::{Config, Telemetry};
 
 /// Starts logs at `level`, unless the configuration has an opinion.
 fn start_telemetry(config: &Config, level: &str) -> anyhow::Result<Telemetry> {

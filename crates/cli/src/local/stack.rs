@@ -1,20 +1,17 @@
 //! Runs the broker and the three services, and stops them in order.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use jetjobs_core::{
-    model::Nats,
-    query::{Queries, Roster},
-    topology::Connection,
-};
+use jetjobs_core::model::Nats;
+use jetjobs_core::query::{Queries, Roster};
+use jetjobs_core::topology::Connection;
 use jetjobs_local_nats::{Binary, Server};
 use jetjobs_runtime::{Config, STOPPING_MARGIN, Secret, reachable};
-use tokio::{
-    net::TcpListener,
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;

@@ -1,7 +1,8 @@
 //! What `jetjobs demo` shows when it has no file. Every figure is read back from the API, and a
 //! step that does not go as it is told fails the demo.
 
-use std::{collections::BTreeMap, io};
+use std::collections::BTreeMap;
+use std::io;
 
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -11,11 +12,9 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::stack::Stack;
-use crate::{
-    api::Api,
-    describe::{outcome, took},
-    terminal::{self, Tone, counted, preview, printable},
-};
+use crate::api::Api;
+use crate::describe::{outcome, took};
+use crate::terminal::{self, Tone, counted, preview, printable};
 
 const BATCH: usize = 200;
 const NEXT_STEPS: [(&str, &str); 3] = [

@@ -1,15 +1,15 @@
 //! `dlq purge --output`: dead jobs are written to a file, and then exactly those in the file are removed.
 
-use std::{fs::File, io::BufReader, path::Path};
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 use jetjobs_dispatcher::api::types::{SeenJob, Triage, Triaged};
 
-use crate::{
-    api::Api,
-    exit::Misuse,
-    terminal::{self, counted, say},
-};
+use crate::api::Api;
+use crate::exit::Misuse;
+use crate::terminal::{self, counted, say};
 
 /// As many as fit a request.
 const BATCH: usize = 1000;

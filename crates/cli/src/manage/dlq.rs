@@ -1,27 +1,21 @@
 //! `jetjobs dlq`: a pipeline's dead jobs, or with `--nats` the dead letters of `guard` and `rescue`.
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use jetjobs_core::model::info::State;
 use jetjobs_dispatcher::api::types::{self, ErrorGroup, ErrorGroups};
 use reqwest::Method;
 use uuid::Uuid;
 
-use super::{
-    filter::Filter,
-    job::{self, Paging},
-    triage::{Chosen, letters},
-};
-use crate::{
-    api::Api,
-    exit::Misuse,
-    heal::{self, Connection},
-    parse::not_blank,
-    terminal::{self, age, say},
-};
+use super::filter::Filter;
+use super::job::{self, Paging};
+use super::triage::{Chosen, letters};
+use crate::api::Api;
+use crate::exit::Misuse;
+use crate::heal::{self, Connection};
+use crate::parse::not_blank;
+use crate::terminal::{self, age, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,6 +1,7 @@
 //! `jetjobs job`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use jetjobs_core::model::info::State;
 use jetjobs_dispatcher::api::types::{self, JobPage};
@@ -8,12 +9,10 @@ use reqwest::Method;
 use uuid::Uuid;
 
 use super::filter::Filter;
-use crate::{
-    api::{self, Api},
-    describe,
-    exit::exit_code,
-    terminal::{self, say},
-};
+use crate::api::{self, Api};
+use crate::describe;
+use crate::exit::exit_code;
+use crate::terminal::{self, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,17 +1,16 @@
 //! `jetjobs queue`.
 
-use std::{io, process::ExitCode};
+use std::io;
+use std::process::ExitCode;
 
 use jetjobs_core::model::settings::{Backoff, Period, Rate};
 use jetjobs_dispatcher::api::types::{Queue, QueueChange};
 use reqwest::Method;
 
-use crate::{
-    api::Api,
-    exit::Misuse,
-    parse,
-    terminal::{self, say},
-};
+use crate::api::Api;
+use crate::exit::Misuse;
+use crate::parse;
+use crate::terminal::{self, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

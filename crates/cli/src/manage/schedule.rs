@@ -7,12 +7,10 @@ use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::value::RawValue;
 
-use crate::{
-    api::Api,
-    parse,
-    submit::{Fields, JobOptions, Start},
-    terminal::{self, say},
-};
+use crate::api::Api;
+use crate::parse;
+use crate::submit::{Fields, JobOptions, Start};
+use crate::terminal::{self, say};
 
 const EXAMPLES: &str = "\
 Examples:

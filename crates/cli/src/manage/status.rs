@@ -1,17 +1,17 @@
 //! `jetjobs status`.
 
-use std::{io, process::ExitCode};
+use std::io;
+use std::process::ExitCode;
 
-use jetjobs_core::{model::info::State, query::WorkerInfo};
+use jetjobs_core::model::info::State;
+use jetjobs_core::query::WorkerInfo;
 use jetjobs_dispatcher::api::types::{Queue, Stats, Workers};
 use serde_json::json;
 
 use super::queue::{oldest, or_dash};
-use crate::{
-    api::Api,
-    exit::exit_code,
-    terminal::{self, age, counted, line, preview, say},
-};
+use crate::api::Api;
+use crate::exit::exit_code;
+use crate::terminal::{self, age, counted, line, preview, say};
 
 /// Beyond this, the counts are stale enough to mislead.
 const LAG_WARNING_SECONDS: f64 = 10.0;

@@ -1,16 +1,16 @@
 //! Replaying and purging the dead jobs that match a filter.
 
-use std::{path::Path, process::ExitCode};
+use std::path::Path;
+use std::process::ExitCode;
 
 use jetjobs_core::model::settings::Rate;
 use jetjobs_dispatcher::api::types::{self, Triage, Triaged};
 use jiff::Timestamp;
 
-use super::{archive, filter::Filter};
-use crate::{
-    api::Api,
-    terminal::{self, confirm, counted, say},
-};
+use super::archive;
+use super::filter::Filter;
+use crate::api::Api;
+use crate::terminal::{self, confirm, counted, say};
 
 #[derive(clap::Args)]
 pub struct Chosen {

@@ -1,9 +1,12 @@
 //! Makes a new job of a line that `dlq export` or `dlq purge --output` wrote.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use jetjobs_core::model::info::{BodyInfo, DeadReason, State};
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json, value::RawValue};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::Fields;
 

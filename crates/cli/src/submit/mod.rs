@@ -8,14 +8,17 @@ mod results;
 mod rows;
 mod upload;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 pub use options::{Fields, JobOptions, Start};
 pub use results::Listing;
 pub use rows::Source;
 pub use upload::upload;
 
-use crate::{api::Api, exit::exit_code, files};
+use crate::api::Api;
+use crate::exit::exit_code;
+use crate::files;
 
 const EXAMPLES: &str = "\
 Examples:

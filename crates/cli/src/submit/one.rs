@@ -1,22 +1,18 @@
 //! Submitting one job.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use jetjobs_core::model::info::{JobInfo, State};
 use serde_json::json;
 
 use super::Fields;
-use crate::{
-    api::Api,
-    exit::{Misuse, exit_code},
-    parse,
-    terminal::{self, say},
-};
+use crate::api::Api;
+use crate::exit::{Misuse, exit_code};
+use crate::parse;
+use crate::terminal::{self, say};
 
 const JSON: &str = "application/json";
 /// No pipeline can be set to take more.

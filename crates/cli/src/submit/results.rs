@@ -1,12 +1,10 @@
 //! What is printed about a file's rows, in input order.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Seek, Write},
-    pin::pin,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::{StreamExt, stream};
@@ -19,11 +17,9 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::account::{Fate, Row};
-use crate::{
-    api::Api,
-    describe::outcome,
-    terminal::{self, Tone, counted, json_text, printable, say},
-};
+use crate::api::Api;
+use crate::describe::outcome;
+use crate::terminal::{self, Tone, counted, json_text, printable, say};
 
 /// Jobs that are waited for at once.
 const WAITERS: usize = 32;

@@ -1,21 +1,17 @@
 //! Reads a file of jobs ahead of the upload, by a bounded amount.
 
-use std::{path::Path, sync::Arc, thread};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
 
 use indicatif::ProgressBar;
-use tokio::{
-    runtime::Handle,
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::{
-    Fields,
-    export::{Exported, Request},
-};
-use crate::{
-    exit::Misuse,
-    files::{self, Item},
-};
+use super::Fields;
+use super::export::{Exported, Request};
+use crate::exit::Misuse;
+use crate::files::{self, Item};
 
 const MAX_BATCH_ROWS: usize = 1000;
 /// What may be read and not yet sent. A larger row goes alone.

@@ -9,17 +9,13 @@ use indicatif::ProgressBar;
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer};
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Listing, Source,
-    account::{Account, Fate, Row},
-    export::Request,
-    rows::Read,
-};
-use crate::{
-    api::{self, Api},
-    files::Item,
-    terminal::{self, counted, say},
-};
+use super::account::{Account, Fate, Row};
+use super::export::Request;
+use super::rows::Read;
+use super::{Listing, Source};
+use crate::api::{self, Api};
+use crate::files::Item;
+use crate::terminal::{self, counted, say};
 
 /// Submits the rows of `source`. Asked to stop, it finishes its batch, so as to leave no doubt.
 pub async fn upload(

@@ -1,8 +1,6 @@
-use std::{
-    fs::File,
-    io::{self, IsTerminal, Write},
-    path::Path,
-};
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 
 use anyhow::Context;
 use reqwest::Response;

@@ -1,6 +1,7 @@
 //! Progress on standard error. indicatif draws nothing unless that is a terminal.
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 

@@ -1,8 +1,6 @@
-use std::{
-    env,
-    io::{self, IsTerminal},
-    sync::LazyLock,
-};
+use std::env;
+use std::io::{self, IsTerminal};
+use std::sync::LazyLock;
 
 use clap::builder::styling::{AnsiColor, Style};
 use jetjobs_core::model::info::State;

@@ -1,6 +1,7 @@
 //! `dlq purge --output`, and submitting an export again.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 

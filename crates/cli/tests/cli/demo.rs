@@ -1,7 +1,5 @@
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-};
+use std::fs;
+use std::io::{BufRead, BufReader};
 
 use serde_json::json;
 use tempfile::TempDir;

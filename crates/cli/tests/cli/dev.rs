@@ -1,4 +1,5 @@
-use std::{fs, net::TcpListener};
+use std::fs;
+use std::net::TcpListener;
 
 use crate::rig::{Dev, eventually, feed, jetjobs};
 

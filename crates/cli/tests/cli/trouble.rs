@@ -1,9 +1,6 @@
-use std::{
-    fs,
-    io::{self, BufRead, BufReader, Read, Write},
-    net::TcpListener,
-    thread,
-};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::{fs, thread};
 
 use jetjobs_local_nats::{Port, Server};
 use jetjobs_runtime::Config;

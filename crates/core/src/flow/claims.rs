@@ -3,11 +3,9 @@
 
 use bytes::Bytes;
 
-use crate::{
-    Result,
-    model::wire::Job,
-    topology::{Bucket, Connection},
-};
+use crate::Result;
+use crate::model::wire::Job;
+use crate::topology::{Bucket, Connection};
 
 pub(crate) struct Claims(Bucket);
 

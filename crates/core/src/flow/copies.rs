@@ -1,23 +1,17 @@
 //! Is any copy of a job left?
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use uuid::Uuid;
 
-use crate::{
-    Result,
-    model::{
-        names::Names,
-        time,
-        wire::{Job, Message},
-    },
-    topology::{Connection, Stream},
-};
+use crate::Result;
+use crate::model::names::Names;
+use crate::model::time;
+use crate::model::wire::{Job, Message};
+use crate::topology::{Connection, Stream};
 
 const PAGE: usize = 1000;
 /// By how much the clocks of a cluster's servers may differ.

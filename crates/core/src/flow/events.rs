@@ -1,16 +1,15 @@
 //! Writing events to `job-results`, in batches and without waiting for one to fill: each message
 //! carries whatever gathered while the last was in flight.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{SetOnce, mpsc};
 
-use crate::{
-    Error, Result,
-    model::wire::{Event, EventBatch, FORMAT, Message},
-    topology::Stream,
-};
+use crate::model::wire::{Event, EventBatch, FORMAT, Message};
+use crate::topology::Stream;
+use crate::{Error, Result};
 
 const BATCH_BYTES: usize = 512 << 10;
 const BATCH_EVENTS: usize = 1000;

@@ -1,20 +1,19 @@
 //! Moving a job: publish under a deterministic `Nats-Msg-Id`, await the confirmation, then ack.
 
-use std::{fmt::Write, sync::Arc, time::Duration};
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
 
 use jetjobs_jetstream::Confirmation;
 
-use super::{events::Events, schedule::ScheduleStream};
-use crate::{
-    Error, Result, crash,
-    lifecycle::next,
-    model::{
-        names::Names,
-        time,
-        wire::{CONTENT_TYPE, ENVELOPE, Event, Job, Message, State},
-    },
-    topology::{Connection, Receipt, Stream},
-};
+use super::events::Events;
+use super::schedule::ScheduleStream;
+use crate::lifecycle::next;
+use crate::model::names::Names;
+use crate::model::time;
+use crate::model::wire::{CONTENT_TYPE, ENVELOPE, Event, Job, Message, State};
+use crate::topology::{Connection, Receipt, Stream};
+use crate::{Error, Result, crash};
 
 const USUAL_ID_BYTES: usize = 56;
 

@@ -4,20 +4,16 @@ use std::sync::Arc;
 
 use uuid::{Builder, Uuid};
 
-use super::{claims::Claims, hop::Hop};
-use crate::{
-    Error, Result,
-    bodies::Bodies,
-    lifecycle::next,
-    model::{
-        Submission,
-        names::{DEFAULT_QUEUE, Names, check_name},
-        wire::{Body, CONTENT_TYPE, DeadReason, ENVELOPE, Event, Job, Message, State},
-    },
-    queues::{Cancellations, Queues},
-    topology::{Connection, Delivery},
-    trace,
-};
+use super::claims::Claims;
+use super::hop::Hop;
+use crate::bodies::Bodies;
+use crate::lifecycle::next;
+use crate::model::Submission;
+use crate::model::names::{DEFAULT_QUEUE, Names, check_name};
+use crate::model::wire::{Body, CONTENT_TYPE, DeadReason, ENVELOPE, Event, Job, Message, State};
+use crate::queues::{Cancellations, Queues};
+use crate::topology::{Connection, Delivery};
+use crate::{Error, Result, trace};
 
 /// The kind under which a message that is not a job is dead-lettered.
 const UNDECODABLE_KIND: &str = "undecodable";

@@ -6,11 +6,9 @@ use bytes::Bytes;
 use jetjobs_jetstream::Confirmation;
 use jiff::Timestamp;
 
-use crate::{
-    Result,
-    model::names::Names,
-    topology::{Connection, Delivery, Stored, Stream},
-};
+use crate::Result;
+use crate::model::names::Names;
+use crate::topology::{Connection, Delivery, Stored, Stream};
 
 const FIRES: &str = "Nats-Schedule";
 

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use crate::model::{
-    time,
-    wire::{Job, Record, State},
-};
+use crate::model::time;
+use crate::model::wire::{Job, Record, State};
 
 /// A job that finds its queue full waits this long, and longer the older it is.
 const SHORTEST_DETOUR: Duration = Duration::from_secs(1);

@@ -1,9 +1,7 @@
 use std::time::Duration;
 
-use crate::model::{
-    settings::{Backoff, Period, Policy},
-    wire::{DeadReason, Job, Outcome, State},
-};
+use crate::model::settings::{Backoff, Period, Policy};
+use crate::model::wire::{DeadReason, Job, Outcome, State};
 
 /// One lost lease is an ordinary crash or deploy. After two, the job may be the cause.
 const SUSPICIOUS_LOSSES: u32 = 2;

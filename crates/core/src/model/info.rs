@@ -1,6 +1,7 @@
 //! Jobs as users see them, in the HTTP API and in the SDK.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

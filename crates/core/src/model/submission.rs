@@ -8,12 +8,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{
-    names::{self, DEFAULT_QUEUE},
-    settings::{Backoff, Period, check_max_attempts, check_timeout},
-    time,
-    wire::{Body, Job, clip},
-};
+use super::names::{self, DEFAULT_QUEUE};
+use super::settings::{Backoff, Period, check_max_attempts, check_timeout};
+use super::time;
+use super::wire::{Body, Job, clip};
 use crate::{Error, Result};
 
 /// A job that someone wants run. What is not set comes from its queue.

@@ -1,10 +1,8 @@
 use bytes::Bytes;
 use uuid::Uuid;
 
-use crate::{
-    Result,
-    topology::{Calls, Connection},
-};
+use crate::Result;
+use crate::topology::{Calls, Connection};
 
 /// What one collector is asked.
 pub struct Desk {

@@ -1,18 +1,19 @@
 //! The collector's announcements of the jobs that have ended, and those who wait for them.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    sync::Arc,
-};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use futures_util::StreamExt;
 use jetjobs_jetstream::{Calls, Topic};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OnceCell, futures::Notified};
+use tokio::sync::futures::Notified;
+use tokio::sync::{Notify, OnceCell};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use crate::{Error, Result, topology::Connection};
+use crate::topology::Connection;
+use crate::{Error, Result};
 
 const IDS_PER_ANNOUNCEMENT: usize = 32_768;
 

@@ -3,7 +3,8 @@
 //! A queue group would not do. The server keeps a member whose connection has gone silent for
 //! minutes, and goes on sending it a share of the queries.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use jetjobs_jetstream::{Cause, Topic};
@@ -12,18 +13,13 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::ended::Waiters;
-use crate::{
-    Error, Result,
-    model::{
-        names::{Names, check_name},
-        settings::Period,
-        wire::{
-            self, ErrorGroup, Filter, List, Message, Nothing, Page, Query, Record, Stats, answer::Answer,
-            query::Ask,
-        },
-    },
-    topology::{Connection, Link},
-};
+use crate::model::names::{Names, check_name};
+use crate::model::settings::Period;
+use crate::model::wire::answer::Answer;
+use crate::model::wire::query::Ask;
+use crate::model::wire::{self, ErrorGroup, Filter, List, Message, Nothing, Page, Query, Record, Stats};
+use crate::topology::{Connection, Link};
+use crate::{Error, Result};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// For queries that may go through every dead letter.

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Result, retry::persist, topology::Connection};
+use crate::Result;
+use crate::retry::persist;
+use crate::topology::Connection;
 
 /// Nobody knows how many will answer, so the asker listens this long.
 const ROLL_CALL: Duration = Duration::from_millis(250);

@@ -8,10 +8,8 @@ use jetjobs_jetstream::{Pause, Topic};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{
-    model::wire::{Job, Message},
-    topology::Connection,
-};
+use crate::model::wire::{Job, Message};
+use crate::topology::Connection;
 
 /// A collector that cannot catch up in three seconds gives no answer.
 const ONE_TRY: Duration = Duration::from_millis(3500);

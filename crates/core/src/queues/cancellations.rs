@@ -4,11 +4,9 @@ use jetjobs_jetstream::{Mirrored, mirror};
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use crate::{
-    Result,
-    model::wire::{Cancellation, Job, Message},
-    topology::Connection,
-};
+use crate::Result;
+use crate::model::wire::{Cancellation, Job, Message};
+use crate::topology::Connection;
 
 /// Every cancellation in force, kept current. Workers and the forwarder consult it for each job.
 #[derive(Clone)]

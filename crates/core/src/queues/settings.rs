@@ -1,23 +1,19 @@
 //! Queues: a record in the settings bucket, and a consumer that matches it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use jetjobs_jetstream::{Bucket, Mirrored, mirror};
 use serde::Serialize;
-use tokio::{
-    sync::{Mutex, watch},
-    time::timeout,
-};
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
 
-use crate::{
-    Error, Result,
-    model::{
-        names::check_name,
-        settings::{Limits, Policy, QueueRecord},
-    },
-    topology::{Connection, Consumer, Streams},
-};
+use crate::model::names::check_name;
+use crate::model::settings::{Limits, Policy, QueueRecord};
+use crate::topology::{Connection, Consumer, Streams};
+use crate::{Error, Result};
 
 const LIMITS_KEY: &str = "limits";
 const QUEUE_PREFIX: &str = "queue.";

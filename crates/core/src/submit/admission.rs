@@ -6,11 +6,10 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{
-    Error, Result,
-    model::{settings::Limits, wire::Job},
-    topology::{Connection, Stream},
-};
+use crate::model::settings::Limits;
+use crate::model::wire::Job;
+use crate::topology::{Connection, Stream};
+use crate::{Error, Result};
 
 /// How long one look at the streams serves. Other submitters can overshoot a bound by this much work.
 const FRESH: Duration = Duration::from_secs(1);

@@ -2,19 +2,15 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::{
-    Error, Result,
-    flow::Mover,
-    lifecycle::{self, next},
-    model::{
-        info, time,
-        wire::{Cancellation, Event, Message, Record, State},
-    },
-    query::Queries,
-    queues::Queues,
-    topology::{Bucket, Connection},
-    trace::{self, Tracer},
-};
+use crate::flow::Mover;
+use crate::lifecycle::{self, next};
+use crate::model::wire::{Cancellation, Event, Message, Record, State};
+use crate::model::{info, time};
+use crate::query::Queries;
+use crate::queues::Queues;
+use crate::topology::{Bucket, Connection};
+use crate::trace::{self, Tracer};
+use crate::{Error, Result};
 
 /// How long a cancel waits to see its own effect in the store.
 const READ_BACK: Duration = Duration::from_secs(3);

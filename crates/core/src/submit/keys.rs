@@ -3,16 +3,15 @@
 //! A *reservation* ties a key to a job id before that job is published. Whoever finds it unconfirmed
 //! publishes again, which can put two copies in the queue. Only the one that gets the claim runs.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use crate::{
-    Error, Result,
-    bodies::INLINE_BYTES,
-    model::wire::{Body, Job, Message, Reservation},
-    topology::{Bucket, Connection},
-};
+use crate::bodies::INLINE_BYTES;
+use crate::model::wire::{Body, Job, Message, Reservation};
+use crate::topology::{Bucket, Connection};
+use crate::{Error, Result};
 
 const DIGEST_BYTES: usize = 20;
 

@@ -1,25 +1,19 @@
 //! Letting a job in: confirm the job, then its first event, then answer.
 
-use opentelemetry::{
-    Context,
-    trace::{Link, TraceContextExt},
-};
+use opentelemetry::Context;
+use opentelemetry::trace::{Link, TraceContextExt};
 use uuid::Uuid;
 
-use super::{admission::Admission, keys::Keys};
-use crate::{
-    Error, Result,
-    bodies::Bodies,
-    crash,
-    flow::{Claims, Mover},
-    model::{
-        Submission, time,
-        wire::{Event, Job},
-    },
-    queues::Queues,
-    topology::Connection,
-    trace::{self, Tracer},
-};
+use super::admission::Admission;
+use super::keys::Keys;
+use crate::bodies::Bodies;
+use crate::flow::{Claims, Mover};
+use crate::model::wire::{Event, Job};
+use crate::model::{Submission, time};
+use crate::queues::Queues;
+use crate::topology::Connection;
+use crate::trace::{self, Tracer};
+use crate::{Error, Result, crash};
 
 /// Lets jobs in.
 pub struct Submitter {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use jetjobs_jetstream::Stream;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::streams::Streams;

@@ -3,10 +3,9 @@ use std::sync::Arc;
 use jetjobs_jetstream::{Bucket, ConnectError, JetStream, Link, Login, Objects, Stream, Topic};
 
 use super::streams::{Plan, Streams};
-use crate::{
-    Error, Result,
-    model::{Nats, names::Names},
-};
+use crate::model::Nats;
+use crate::model::names::Names;
+use crate::{Error, Result};
 
 /// Earlier servers delete messages that have used up their deliveries, or never fire schedules.
 const OLDEST_SERVER: (u32, u32, u32) = (2, 12, 5);

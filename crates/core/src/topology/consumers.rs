@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use jetjobs_jetstream::{Puller, Stream, absent_on, code, info::ConsumerInfo};
-use serde::{Deserialize, de::IgnoredAny};
+use jetjobs_jetstream::info::ConsumerInfo;
+use jetjobs_jetstream::{Puller, Stream, absent_on, code};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::{
-    config::{check_fixed, merge, updated},
-    streams::Streams,
-};
-use crate::{Result, model::settings::Policy};
+use super::config::{check_fixed, merge, updated};
+use super::streams::Streams;
+use crate::Result;
+use crate::model::settings::Policy;
 
 const FIXED: [&str; 4] = ["ack_policy", "deliver_policy", "deliver_subject", "filter_subject"];
 /// Pulls that may wait at once, and so workers on one queue. It can only be set at creation.

@@ -1,18 +1,20 @@
 //! The pipeline's streams: create what is missing, skip what is equal, update what may change, and
 //! stop at what may not. Nothing is deleted to make it fit.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use jetjobs_jetstream::{JetStream, Stream, absent_on, code, info::StreamState};
-use serde::{Deserialize, de::IgnoredAny};
+use jetjobs_jetstream::info::StreamState;
+use jetjobs_jetstream::{JetStream, Stream, absent_on, code};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::config::{check_fixed, merge, updated};
-use crate::{
-    Error, Result,
-    model::{names::Names, settings::Limits},
-};
+use crate::model::names::Names;
+use crate::model::settings::Limits;
+use crate::{Error, Result};
 
 /// Changing one of these would lose or strand messages, or the server does not allow it.
 const FIXED: [&str; 3] = ["retention", "storage", "subjects"];

@@ -1,6 +1,7 @@
 //! A packaged crate cannot reach `proto/`, so the generated code is checked in.
 
-use std::{env, fs, path::Path};
+use std::path::Path;
+use std::{env, fs};
 
 #[test]
 fn the_checked_in_code_matches_the_schemas() {

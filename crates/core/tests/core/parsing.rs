@@ -3,16 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use jetjobs_core::{
-    Error,
-    model::{
-        Submission,
-        names::{Names, check_name},
-        settings::{ByteSize, Period, Rate},
-        wire::{Job, clip},
-    },
-    trace,
-};
+use jetjobs_core::model::Submission;
+use jetjobs_core::model::names::{Names, check_name};
+use jetjobs_core::model::settings::{ByteSize, Period, Rate};
+use jetjobs_core::model::wire::{Job, clip};
+use jetjobs_core::{Error, trace};
 use proptest::prelude::*;
 use uuid::Uuid;
 

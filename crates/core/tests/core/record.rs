@@ -1,12 +1,8 @@
 //! Any order and repetition of a job's events gives a valid record.
 
-use jetjobs_core::{
-    lifecycle::{MAX_RUNS, apply},
-    model::{
-        info::{self, JobInfo},
-        wire::{Body, DeadReason, Event, Job, Outcome, Progress, Record, Run, State},
-    },
-};
+use jetjobs_core::lifecycle::{MAX_RUNS, apply};
+use jetjobs_core::model::info::{self, JobInfo};
+use jetjobs_core::model::wire::{Body, DeadReason, Event, Job, Outcome, Progress, Record, Run, State};
 use proptest::prelude::*;
 
 /// What can happen to one delivery of a job.

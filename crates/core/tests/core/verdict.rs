@@ -1,12 +1,8 @@
 use std::time::Duration;
 
-use jetjobs_core::{
-    lifecycle::{Ending, Retry, Verdict, decide, is_suspect},
-    model::{
-        settings::{Backoff, Period, Policy},
-        wire::{DeadReason, Job, State},
-    },
-};
+use jetjobs_core::lifecycle::{Ending, Retry, Verdict, decide, is_suspect};
+use jetjobs_core::model::settings::{Backoff, Period, Policy};
+use jetjobs_core::model::wire::{DeadReason, Job, State};
 use proptest::prelude::*;
 
 const FAILED: Ending = Ending::Failed(Retry::Backoff);

@@ -4,8 +4,7 @@ use jetjobs_jetstream::info::{ConsumerInfo, age};
 use serde_json::json;
 
 use super::activity::Activity;
-use crate::finding::Examined;
-use crate::finding::spell;
+use crate::finding::{Examined, spell};
 use crate::{Code, Finding, Severity};
 
 fn declares(consumer: &ConsumerInfo, key: &str) -> bool {

@@ -4,8 +4,7 @@ use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo, age, nanos};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::finding::Examined;
-use crate::finding::spell;
+use crate::finding::{Examined, spell};
 use crate::{Code, DEAD_LETTERS, Domain, Finding, Result, Severity};
 
 const SUGGESTED_MAX_BYTES: u64 = 1 << 30;

@@ -6,8 +6,7 @@ use jetjobs_jetstream::info::ConsumerInfo;
 use serde_json::json;
 
 use super::activity::{Activity, Tally};
-use crate::finding::Examined;
-use crate::finding::spell;
+use crate::finding::{Examined, spell};
 use crate::{Code, Finding, Severity};
 
 /// Fewer repeats than this, or than one delivery in `RARE`, are ordinary retries.

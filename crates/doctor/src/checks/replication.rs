@@ -7,8 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::GLANCE;
-use crate::finding::Examined;
-use crate::finding::spell;
+use crate::finding::{Examined, spell};
 use crate::{Code, Domain, Finding, Result, Severity};
 
 /// Replicas and sources send heartbeats every second or so.

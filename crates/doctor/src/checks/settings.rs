@@ -5,8 +5,7 @@ use std::time::Duration;
 use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo, nanos};
 use serde_json::json;
 
-use crate::finding::Examined;
-use crate::finding::spell;
+use crate::finding::{Examined, spell};
 use crate::{Code, Domain, Finding, Result, Severity};
 
 const DEFAULT_ACK_WAIT: Duration = Duration::from_secs(30);

@@ -1,12 +1,13 @@
-use std::{env, path::Path, process::Stdio, time::Duration};
+use std::env;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
 
 use jetjobs_local_nats::{Binary, Server};
 use nix::unistd::{Pid, getpgid, getpgrp};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
-    process::Command,
-    time::{sleep, timeout},
-};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
 
 use crate::{PATIENCE, child_process, is_child_process, store_one};
 

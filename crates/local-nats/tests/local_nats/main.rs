@@ -6,7 +6,8 @@ mod finding;
 mod lifetime;
 mod server;
 
-use std::{env, time::Duration};
+use std::env;
+use std::time::Duration;
 
 use async_nats::jetstream;
 use tokio::process::Command;

@@ -1,4 +1,5 @@
-use std::{net::TcpListener, time::Duration};
+use std::net::TcpListener;
+use std::time::Duration;
 
 use jetjobs_local_nats::{Error, Server};
 use tokio::time::timeout;

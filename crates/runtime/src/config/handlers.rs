@@ -1,11 +1,12 @@
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
-use jetjobs_core::{Result, model::settings::Period};
-use reqwest::{
-    Url,
-    header::{HeaderName, HeaderValue},
-};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use jetjobs_core::Result;
+use jetjobs_core::model::settings::Period;
+use reqwest::Url;
+use reqwest::header::{HeaderName, HeaderValue};
 use serde::Deserialize;
 
 use super::{Secret, between, require};

@@ -1,9 +1,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
-use jetjobs_core::{
-    Result,
-    model::settings::{ByteSize, Period},
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::settings::{ByteSize, Period};
 use serde::Deserialize;
 
 use super::{between, require};

@@ -14,21 +14,21 @@ mod sources;
 mod store;
 mod worker;
 
-use std::{collections::BTreeMap, ffi::OsString, fmt::Display, ops::RangeInclusive, path::Path};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::Path;
 
 pub use auth::Auth;
 pub use error::ConfigError;
 pub use handlers::{Endpoint, Handler, Program, Resident};
 pub use http::Http;
+use jetjobs_core::Error;
 pub use jetjobs_core::model::settings::Period;
-use jetjobs_core::{
-    Error,
-    model::{
-        Nats, names,
-        settings::{Limits, QueueSettings},
-    },
-    topology::Plan,
-};
+use jetjobs_core::model::settings::{Limits, QueueSettings};
+use jetjobs_core::model::{Nats, names};
+use jetjobs_core::topology::Plan;
 pub use log::{Log, LogFormat};
 pub use ops::Ops;
 pub use retention::Retention;
@@ -37,7 +37,9 @@ use serde::Deserialize;
 pub use store::{Store, StoreSync};
 pub use worker::{WeightedQueue, Worker};
 
-use self::{error::join, reader::Reader, sources::Sources};
+use self::error::join;
+use self::reader::Reader;
+use self::sources::Sources;
 
 /// The configuration of every service. Each uses the sections that concern it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

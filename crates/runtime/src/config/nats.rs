@@ -1,7 +1,5 @@
-use jetjobs_core::{
-    Result,
-    model::{Nats, names},
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::{Nats, names};
 
 use super::{between, require};
 

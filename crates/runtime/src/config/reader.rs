@@ -6,15 +6,12 @@
 use std::collections::BTreeMap;
 
 use config::{Map, Value, ValueKind};
-use serde::de::{
-    DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess, Visitor, value::SeqDeserializer,
-};
+use serde::de::value::SeqDeserializer;
+use serde::de::{DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess, Visitor};
 
-use super::{
-    ConfigError,
-    error::join,
-    sources::{is_from_variable, parse_toml},
-};
+use super::ConfigError;
+use super::error::join;
+use super::sources::{is_from_variable, parse_toml};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 

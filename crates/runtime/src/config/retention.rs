@@ -1,4 +1,5 @@
-use jetjobs_core::{Result, model::settings::Period};
+use jetjobs_core::Result;
+use jetjobs_core::model::settings::Period;
 use serde::Deserialize;
 
 use super::between;

@@ -3,11 +3,16 @@
 //! The `config` crate's own merging would split kinds at their dots, lower the case of queue names
 //! and guess types from the look of a value.
 
-use std::{collections::BTreeMap, ffi::OsString, fs::File, io::Read, path::Path};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 use config::{FileFormat, Format, Map, Value};
 
-use super::{ConfigError, error::join};
+use super::ConfigError;
+use super::error::join;
 
 const PREFIX: &str = "JETJOBS_";
 const SEPARATOR: &str = "__";

@@ -1,9 +1,8 @@
 use std::collections::BTreeSet;
 
-use jetjobs_core::{
-    Result,
-    model::{names, settings::Period},
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::names;
+use jetjobs_core::model::settings::Period;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{between, require};

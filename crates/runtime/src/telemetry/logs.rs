@@ -1,20 +1,14 @@
-use std::{
-    fmt,
-    io::{self, IsTerminal},
-};
+use std::fmt;
+use std::io::{self, IsTerminal};
 
 use anyhow::Context;
 use serde_json::{Map, Value};
 use tracing::{Event, Level};
-use tracing_subscriber::{
-    EnvFilter, Layer, Registry,
-    filter::{FilterExt, filter_fn},
-    fmt::{
-        FmtContext, FormatEvent, FormatFields, FormattedFields,
-        format::{JsonFields, Writer},
-        time::{FormatTime, SystemTime},
-    },
-};
+use tracing_subscriber::filter::{FilterExt, filter_fn};
+use tracing_subscriber::fmt::format::{JsonFields, Writer};
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
+use tracing_subscriber::{EnvFilter, Layer, Registry};
 
 use super::{is_job_span, variable};
 use crate::config::{Log, LogFormat};

@@ -1,19 +1,19 @@
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use opentelemetry::{Key, KeyValue, trace::TracerProvider};
+use opentelemetry::trace::TracerProvider;
+use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, WithHttpConfig};
-use opentelemetry_sdk::{
-    Resource,
-    error::OTelSdkResult,
-    resource::{EnvResourceDetector, ResourceDetector},
-    trace::{BatchConfig, BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter},
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
+use opentelemetry_sdk::trace::{
+    BatchConfig, BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter,
 };
 use tracing::{Level, Metadata};
-use tracing_subscriber::{Layer, Registry, filter::filter_fn};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::{Layer, Registry};
 
 use super::{is_job_span, variable};
 
@@ -155,7 +155,8 @@ mod tests {
     use tracing_subscriber::prelude::*;
 
     use super::*;
-    use crate::{config::Log, telemetry::logs};
+    use crate::config::Log;
+    use crate::telemetry::logs;
 
     #[derive(Debug)]
     struct Collect(mpsc::Sender<Vec<SpanData>>);

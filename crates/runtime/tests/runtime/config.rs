@@ -1,10 +1,8 @@
 use std::time::Duration;
 
 use jetjobs_core::model::settings::{Backoff, Period};
-use jetjobs_runtime::{
-    Config,
-    config::{Handler, LogFormat, WeightedQueue},
-};
+use jetjobs_runtime::Config;
+use jetjobs_runtime::config::{Handler, LogFormat, WeightedQueue};
 
 /// An error names the file as FILE.
 fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Result<Config, String> {

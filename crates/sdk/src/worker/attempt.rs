@@ -1,29 +1,25 @@
 //! Calling a handler and watching over it: timeouts, panics, stop signals and progress.
 
-use std::{
-    any::Any,
-    sync::{Arc, OnceLock, atomic::Ordering},
-    time::Duration,
-};
+use std::any::Any;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use futures_util::{FutureExt as _, future::BoxFuture};
-use jetjobs_core::{
-    lifecycle::{self, Ending, Retry},
-    model::{settings::Period, wire::State},
-};
+use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
+use jetjobs_core::lifecycle::{self, Ending, Retry};
+use jetjobs_core::model::settings::Period;
+use jetjobs_core::model::wire::State;
 use opentelemetry::context::FutureExt as _;
-use tokio::{
-    task::{JoinError, JoinHandle},
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::task::{JoinError, JoinHandle};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::Instrument;
 
-use super::{
-    settling::{Finish, InHand},
-    shared::{Handler, Shared},
-    slots::Slot,
-};
-use crate::{Body, JobError, context::Run};
+use super::settling::{Finish, InHand};
+use super::shared::{Handler, Shared};
+use super::slots::Slot;
+use crate::context::Run;
+use crate::{Body, JobError};
 
 /// A job that ends sooner than this needs no "started" event.
 const FIRST_REPORT: Duration = Duration::from_millis(250);

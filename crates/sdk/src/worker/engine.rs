@@ -1,36 +1,34 @@
 //! The worker's own thread: start-up, the tasks that run beside the jobs, and shutdown.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    Error,
-    flow::{Intake, Mover},
-    lifecycle::Ending,
-    query::{Roster, SpentCheck},
-    queues::{Cancellations, Queues},
-    retry::persist,
-    topology::Connection,
-    trace::Tracer,
-};
+use jetjobs_core::Error;
+use jetjobs_core::flow::{Intake, Mover};
+use jetjobs_core::lifecycle::Ending;
+use jetjobs_core::query::{Roster, SpentCheck};
+use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::retry::persist;
+use jetjobs_core::topology::Connection;
+use jetjobs_core::trace::Tracer;
 use jiff::Timestamp;
-use tokio::{
-    runtime,
-    sync::{Semaphore, oneshot},
-    time::timeout,
-};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::runtime;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::{
-    metrics::Metrics,
-    monitor::{Monitor, describe},
-    pulling::Feed,
-    rate::Rates,
-    reach::Reaches,
-    shared::{Handler, Shared},
-    slots::Slots,
-    suspects::Suspects,
-};
-use crate::{Nats, handles::Handles};
+use super::metrics::Metrics;
+use super::monitor::{Monitor, describe};
+use super::pulling::Feed;
+use super::rate::Rates;
+use super::reach::Reaches;
+use super::shared::{Handler, Shared};
+use super::slots::Slots;
+use super::suspects::Suspects;
+use crate::Nats;
+use crate::handles::Handles;
 
 /// After the grace time: a second for handlers to tidy up, and the rest for the hand-backs.
 const HAND_BACK_TIME: Duration = Duration::from_secs(4);

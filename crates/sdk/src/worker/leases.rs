@@ -1,17 +1,14 @@
 //! The messages in hand, and keeping them ours.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    queues::Queues,
-    topology::{Delivery, Receipt},
-};
+use jetjobs_core::queues::Queues;
+use jetjobs_core::topology::{Delivery, Receipt};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::context::Run;
 

@@ -1,10 +1,9 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jetjobs_core::model::info::Outcome;
-use opentelemetry::{
-    KeyValue, global,
-    metrics::{Counter, Histogram, UpDownCounter},
-};
+use opentelemetry::metrics::{Counter, Histogram, UpDownCounter};
+use opentelemetry::{KeyValue, global};
 
 /// The worker's instruments. A kind is a label only if it has a handler, so users cannot add labels.
 pub(super) struct Metrics {

@@ -18,20 +18,17 @@ mod shared;
 mod slots;
 mod suspects;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    Error,
-    model::names::{DEFAULT_QUEUE, check_kind, check_name},
-};
+use jetjobs_core::Error;
+use jetjobs_core::model::names::{DEFAULT_QUEUE, check_kind, check_name};
 pub use monitor::Monitor;
 use tokio_util::sync::CancellationToken;
 
-use self::{engine::Setup, shared::Handler};
+use self::engine::Setup;
+use self::shared::Handler;
 use crate::{Body, Context, Job, JobError, Nats};
 
 const MAX_CONCURRENCY: usize = 50_000;

@@ -1,11 +1,10 @@
 //! What a worker says about itself.
 
-use std::sync::{Arc, Weak, atomic::Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
-use jetjobs_core::{
-    model::time,
-    query::{RunningJob, WorkerInfo},
-};
+use jetjobs_core::model::time;
+use jetjobs_core::query::{RunningJob, WorkerInfo};
 use parking_lot::Mutex;
 
 use super::shared::Shared;

@@ -3,24 +3,21 @@
 //! While the queue has a backlog, it pulls for the slots that it has been granted. While it is
 //! empty, it keeps no slot, and has one pull waiting for a single message.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    Result,
-    model::settings::{Policy, Rate},
-    retry::Pause,
-    topology::{Delivery, Pull, Puller},
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::settings::{Policy, Rate};
+use jetjobs_core::retry::Pause;
+use jetjobs_core::topology::{Delivery, Pull, Puller};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{
-    leases::Arrival,
-    reach::Reach,
-    running,
-    settling::InHand,
-    shared::Shared,
-    slots::{Slot, Taken},
-};
+use super::leases::Arrival;
+use super::reach::Reach;
+use super::running;
+use super::settling::InHand;
+use super::shared::Shared;
+use super::slots::{Slot, Taken};
 
 /// A pull that has taken slots waits only this long, in case the backlog has just gone elsewhere.
 const BRIEF_PULL: Duration = Duration::from_millis(10);

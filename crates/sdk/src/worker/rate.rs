@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    Result,
-    model::{settings::Rate, time},
-    retry::Pause,
-    topology::Bucket,
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::settings::Rate;
+use jetjobs_core::model::time;
+use jetjobs_core::retry::Pause;
+use jetjobs_core::topology::Bucket;
 
 pub(super) struct Rates(pub(super) Bucket);
 

@@ -12,18 +12,15 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    Result,
-    model::time,
-    retry::Pause,
-    topology::{Bucket, Connection, Delivery, Link, Stream},
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::time;
+use jetjobs_core::retry::Pause;
+use jetjobs_core::topology::{Bucket, Connection, Delivery, Link, Stream};
 use parking_lot::Mutex;
-use tokio::{
-    sync::OnceCell,
-    time::{Instant, sleep},
-};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 /// A note reaches about this much work ahead, so a busy worker writes ten a second.

@@ -1,33 +1,26 @@
 //! One delivery, top to bottom: read it, see whether it should run, run it, and have it settled.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    Result, crash,
-    flow::{Hop, Prepared},
-    lifecycle::{self, Ending, Retry},
-    model::{
-        time,
-        wire::{DeadReason, Event, Job, State},
-    },
-    retry::{Pause, persist},
-    trace,
-};
-use opentelemetry::{KeyValue, trace::TraceContextExt};
+use jetjobs_core::flow::{Hop, Prepared};
+use jetjobs_core::lifecycle::{self, Ending, Retry};
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{DeadReason, Event, Job, State};
+use jetjobs_core::retry::{Pause, persist};
+use jetjobs_core::{Result, crash, trace};
+use opentelemetry::KeyValue;
+use opentelemetry::trace::TraceContextExt;
 use tokio::time::timeout;
 
-use super::{
-    attempt,
-    reach::Doubt,
-    settling::{Finish, InHand},
-    shared::Shared,
-    slots::Slot,
-    suspects::MAX_STARTS,
-};
-use crate::{
-    Body, JobError,
-    context::{Run, Signals},
-};
+use super::attempt;
+use super::reach::Doubt;
+use super::settling::{Finish, InHand};
+use super::shared::Shared;
+use super::slots::Slot;
+use super::suspects::MAX_STARTS;
+use crate::context::{Run, Signals};
+use crate::{Body, JobError};
 
 /// A suspect that cannot have its turn stays away for this long, and up to as long again.
 const STAY_AWAY: Duration = Duration::from_secs(2);

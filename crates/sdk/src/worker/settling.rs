@@ -1,22 +1,22 @@
 //! Storing what became of a message, and acking it. Nothing else acks a job.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    flow::Hop,
-    lifecycle::{self, Ending, Verdict, next},
-    model::{
-        info, time,
-        wire::{self, Event, Job, MAX_ERROR_BYTES, Outcome, State, clip},
-    },
-    retry::{Pause, persist},
-    topology::Delivery,
-    trace,
-};
-use opentelemetry::{KeyValue, trace::TraceContextExt};
+use jetjobs_core::flow::Hop;
+use jetjobs_core::lifecycle::{self, Ending, Verdict, next};
+use jetjobs_core::model::wire::{self, Event, Job, MAX_ERROR_BYTES, Outcome, State, clip};
+use jetjobs_core::model::{info, time};
+use jetjobs_core::retry::{Pause, persist};
+use jetjobs_core::topology::Delivery;
+use jetjobs_core::trace;
+use opentelemetry::KeyValue;
+use opentelemetry::trace::TraceContextExt;
 use parking_lot::Mutex;
 
-use super::{leases::Lease, reach::Reach, shared::Shared};
+use super::leases::Lease;
+use super::reach::Reach;
+use super::shared::Shared;
 use crate::context::Run;
 
 /// A message that this worker has been given, and has not settled yet.

@@ -1,25 +1,29 @@
-use std::{
-    collections::HashMap,
-    sync::{Arc, atomic::AtomicUsize},
-};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use futures_util::future::BoxFuture;
-use jetjobs_core::{
-    flow::{Intake, Mover},
-    query::SpentCheck,
-    queues::{Cancellations, Queues},
-    topology::Link,
-    trace::Tracer,
-};
+use jetjobs_core::flow::{Intake, Mover};
+use jetjobs_core::query::SpentCheck;
+use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::topology::Link;
+use jetjobs_core::trace::Tracer;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{runtime, sync::Semaphore};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::runtime;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::{
-    leases::Leases, metrics::Metrics, rate::Rates, reach::Reaches, slots::Slots, suspects::Suspects,
-};
-use crate::{Body, JobError, context::Run, handles::Handles};
+use super::leases::Leases;
+use super::metrics::Metrics;
+use super::rate::Rates;
+use super::reach::Reaches;
+use super::slots::Slots;
+use super::suspects::Suspects;
+use crate::context::Run;
+use crate::handles::Handles;
+use crate::{Body, JobError};
 
 pub(super) type Handler =
     Arc<dyn Fn(Body, Arc<Run>) -> BoxFuture<'static, Result<Body, JobError>> + Send + Sync>;

@@ -7,11 +7,12 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{Result, model::wire::Job, retry::persist, topology::Bucket};
-use tokio::{
-    sync::{Mutex, MutexGuard},
-    time::timeout,
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::wire::Job;
+use jetjobs_core::retry::persist;
+use jetjobs_core::topology::Bucket;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::timeout;
 
 /// A suspect that has been started this often without ever ending is dead, as `crashed`.
 pub(super) const MAX_STARTS: u32 = 3;

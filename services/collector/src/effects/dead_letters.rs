@@ -5,15 +5,11 @@
 
 use std::sync::Arc;
 
-use jetjobs_core::{
-    Result,
-    model::{
-        info,
-        names::Names,
-        wire::{CONTENT_TYPE, Job, Message, Record, clip},
-    },
-    topology::{Connection, Stored, Stream},
-};
+use jetjobs_core::Result;
+use jetjobs_core::model::info;
+use jetjobs_core::model::names::Names;
+use jetjobs_core::model::wire::{CONTENT_TYPE, Job, Message, Record, clip};
+use jetjobs_core::topology::{Connection, Stored, Stream};
 
 const RECORD: &str = "application/vnd.jetjobs.v1.record";
 const HEADER_ERROR_BYTES: usize = 256;

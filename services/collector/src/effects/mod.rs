@@ -9,25 +9,19 @@ mod dead_letters;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use jetjobs_core::{
-    Error, Result,
-    bodies::Bodies,
-    model::{
-        time,
-        wire::{Record, State},
-    },
-    submit::Keys,
-    topology::{Connection, Link, Streams},
-    trace::{self, Tracer},
-};
+use jetjobs_core::bodies::Bodies;
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Record, State};
+use jetjobs_core::submit::Keys;
+use jetjobs_core::topology::{Connection, Link, Streams};
+use jetjobs_core::trace::{self, Tracer};
+use jetjobs_core::{Error, Result};
 use tokio::time::{Instant, sleep};
 use uuid::{Builder, Uuid};
 
 pub use self::dead_letters::DeadLetters;
-use crate::{
-    monitor::Condition,
-    store::{Chore, Store},
-};
+use crate::monitor::Condition;
+use crate::store::{Chore, Store};
 
 const AT_ONCE: usize = 128;
 const LONGEST_REST: Duration = Duration::from_secs(30);

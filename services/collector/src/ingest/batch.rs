@@ -1,15 +1,12 @@
 //! Reading the messages of `job-results`. Anyone may have written them, so nothing is taken on trust.
 
-use std::{mem, time::Duration};
+use std::mem;
+use std::time::Duration;
 
 use bytes::Bytes;
-use jetjobs_core::{
-    model::{
-        time,
-        wire::{Body, Event, EventBatch, MAX_ERROR_BYTES, Message, State, clip},
-    },
-    topology::Delivery,
-};
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Body, Event, EventBatch, MAX_ERROR_BYTES, Message, State, clip};
+use jetjobs_core::topology::Delivery;
 use uuid::Uuid;
 
 use crate::store::Reject;

@@ -1,14 +1,11 @@
 //! Folding events into jobs, in one transaction.
 
-use std::{mem, time::Duration};
+use std::mem;
+use std::time::Duration;
 
-use jetjobs_core::{
-    crash, lifecycle,
-    model::{
-        time,
-        wire::{Event, Job, MAX_ERROR_BYTES, Message, Record, State},
-    },
-};
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Event, Job, MAX_ERROR_BYTES, Message, Record, State};
+use jetjobs_core::{crash, lifecycle};
 use uuid::Uuid;
 
 use super::batch::{Checked, Raw};

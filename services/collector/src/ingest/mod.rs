@@ -3,32 +3,28 @@
 mod batch;
 mod fold;
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use jetjobs_core::{
-    Error, crash,
-    model::time,
-    query::Announcer,
-    retry::Pause,
-    topology::{Connection, Consumer, Delivery, Pull},
-    trace::{self, Tracer},
-};
+use jetjobs_core::model::time;
+use jetjobs_core::query::Announcer;
+use jetjobs_core::retry::Pause;
+use jetjobs_core::topology::{Connection, Consumer, Delivery, Pull};
+use jetjobs_core::trace::{self, Tracer};
+use jetjobs_core::{Error, crash};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::{batch::Raw, fold::Committed};
-use crate::{
-    effects::Effects,
-    metrics::Metrics,
-    monitor::Monitor,
-    retention::Retention,
-    store::{self, Reject, Store},
-};
+use self::batch::Raw;
+use self::fold::Committed;
+use crate::effects::Effects;
+use crate::metrics::Metrics;
+use crate::monitor::Monitor;
+use crate::retention::Retention;
+use crate::store::{self, Reject, Store};
 
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
 /// One pull is one transaction, so this also bounds the memory that ingest takes.

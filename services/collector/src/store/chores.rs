@@ -4,7 +4,9 @@ use bytes::Bytes;
 use jetjobs_core::model::wire::{Job, Message};
 use uuid::Uuid;
 
-use super::{Result, session::Session, sql::Sql};
+use super::Result;
+use super::session::Session;
+use super::sql::Sql;
 
 /// A job whose dead letter, key or objects may not match the store.
 #[derive(Clone)]

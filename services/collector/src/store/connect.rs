@@ -1,17 +1,19 @@
 //! From `store.url` to pools of connections.
 
-use std::{fs, path::Path, time::Duration};
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
-use jetjobs_runtime::{Config, ConfigError, config::StoreSync};
-use sqlx::{
-    ConnectOptions, Connection, Database, Executor, PgPool, SqlitePool,
-    pool::PoolOptions,
-    postgres::PgConnectOptions,
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous},
-};
+use jetjobs_runtime::config::StoreSync;
+use jetjobs_runtime::{Config, ConfigError};
+use sqlx::pool::PoolOptions;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use sqlx::{ConnectOptions, Connection, Database, Executor, PgPool, SqlitePool};
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use super::{Error, Result, session::Session};
+use super::session::Session;
+use super::{Error, Result};
 
 /// Connections for queries, beside the one that writes.
 pub const READERS: usize = 6;

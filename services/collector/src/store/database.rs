@@ -1,19 +1,19 @@
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Context;
-use jetjobs_core::{model::wire::Record, retry::Pause};
+use jetjobs_core::model::wire::Record;
+use jetjobs_core::retry::Pause;
 use jetjobs_runtime::Config;
 use uuid::Uuid;
 
-use super::{
-    Error, Result,
-    chores::{self, Chore},
-    connect::{self, Pool},
-    migrate::migrate,
-    rows::{self, Keep},
-    session::Session,
-    transaction::Transaction,
-};
+use super::chores::{self, Chore};
+use super::connect::{self, Pool};
+use super::migrate::migrate;
+use super::rows::{self, Keep};
+use super::session::Session;
+use super::transaction::Transaction;
+use super::{Error, Result};
 
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 

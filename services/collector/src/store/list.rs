@@ -5,12 +5,10 @@ use std::fmt;
 use jetjobs_core::model::wire::Page;
 use uuid::Uuid;
 
-use super::{
-    Result, Selection, Store,
-    rows::{self, MAX_RECORD_BYTES},
-    session::Session,
-    sql::Sql,
-};
+use super::rows::{self, MAX_RECORD_BYTES};
+use super::session::Session;
+use super::sql::Sql;
+use super::{Result, Selection, Store};
 
 /// Records are read this many at a time, since a few large ones fill a page.
 const READ_AHEAD: usize = 32;

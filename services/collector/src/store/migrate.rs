@@ -1,6 +1,8 @@
 //! Bringing the schema up to date, in one transaction. Replicas that start together take turns.
 
-use super::{Error, Result, connect::Pool, sql::Sql};
+use super::connect::Pool;
+use super::sql::Sql;
+use super::{Error, Result};
 
 /// Only ever added to: a database at version N has had the first N.
 const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];

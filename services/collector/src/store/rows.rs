@@ -4,11 +4,9 @@ use bytes::Bytes;
 use jetjobs_core::model::wire::{Message, Record, State};
 use uuid::Uuid;
 
-use super::{
-    Error, Result,
-    session::Session,
-    sql::{Sql, Value},
-};
+use super::session::Session;
+use super::sql::{Sql, Value};
+use super::{Error, Result};
 
 /// A record must fit a message, with the headers of a dead letter or the cursor of a page.
 pub const MAX_RECORD_BYTES: usize = (1 << 20) - 4096;

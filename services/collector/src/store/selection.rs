@@ -1,14 +1,11 @@
 //! A checked filter, and its conditions in SQL.
 
-use jetjobs_core::{
-    Error, Result,
-    model::{
-        names,
-        wire::{Filter, MAX_ERROR_BYTES, State},
-    },
-};
+use jetjobs_core::model::names;
+use jetjobs_core::model::wire::{Filter, MAX_ERROR_BYTES, State};
+use jetjobs_core::{Error, Result};
 
-use super::{session::Session, sql::Sql};
+use super::session::Session;
+use super::sql::Sql;
 
 /// Up to this many jobs of a period are looked up one by one. More are quicker to come across in their lanes.
 const FEW: usize = 20_000;

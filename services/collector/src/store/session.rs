@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use sqlx::{
-    AssertSqlSafe, Decode, Executor, Postgres, Row as _, Sqlite, Type, pool::PoolConnection, postgres::PgRow,
-    sqlite::SqliteRow,
-};
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, Decode, Executor, Postgres, Row as _, Sqlite, Type};
 use uuid::Uuid;
 
-use super::{
-    Error, Result,
-    sql::{Sql, Value},
-};
+use super::sql::{Sql, Value};
+use super::{Error, Result};
 
 /// Rows in one statement, and so records in memory at once.
 pub const CHUNK: usize = 256;

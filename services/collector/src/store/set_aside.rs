@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use jetjobs_core::model::wire::{MAX_ERROR_BYTES, clip};
 
-use super::{Result, Store, sql::Sql};
+use super::sql::Sql;
+use super::{Result, Store};
 
 const MAX_ROWS: usize = 1000;
 const MAX_BYTES: usize = 256 << 10;

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use jetjobs_core::model::wire::State;
-use sqlx::{AssertSqlSafe, Database, Encode, Type, query::Query};
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, Database, Encode, Type};
 use uuid::Uuid;
 
 pub enum Value {

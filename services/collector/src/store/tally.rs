@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use jetjobs_core::model::wire::{Record, State};
 use sha2::{Digest, Sha256};
 
-use super::{Result, session::Session};
+use super::Result;
+use super::session::Session;
 
 /// How one transaction changes the counts, by queue and kind.
 #[derive(Default)]

@@ -5,16 +5,14 @@ use std::mem;
 use jetjobs_core::model::wire::{Message, Record, State};
 use uuid::Uuid;
 
-use super::{
-    Result,
-    chores::{self, Chore},
-    pattern::pattern,
-    rows::{self, Keep, Row, is_marker},
-    selection::Selection,
-    session::{CHUNK, Session},
-    sql::{Sql, Value},
-    tally::Tally,
-};
+use super::Result;
+use super::chores::{self, Chore};
+use super::pattern::pattern;
+use super::rows::{self, Keep, Row, is_marker};
+use super::selection::Selection;
+use super::session::{CHUNK, Session};
+use super::sql::{Sql, Value};
+use super::tally::Tally;
 
 /// The turn to write. To change a job, [`Self::load`] and [`Self::withdraw`] it, then put it back or delete it.
 ///

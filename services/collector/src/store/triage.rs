@@ -3,7 +3,8 @@
 use jetjobs_core::model::wire::{Count, ErrorGroup};
 use uuid::Uuid;
 
-use super::{Result, Selection, Store, sql::Sql};
+use super::sql::Sql;
+use super::{Result, Selection, Store};
 
 /// As many groups and counts as are sure to fit a message.
 const MAX_GROUPS: usize = 1000;

@@ -1,15 +1,11 @@
 //! `job-dlq` comes to hold the jobs that the store has as dead, and no others.
 
-use jetjobs_core::{
-    lifecycle,
-    model::wire::{Filter, Job, Message, Record, State},
-};
+use jetjobs_core::lifecycle;
+use jetjobs_core::model::wire::{Filter, Job, Message, Record, State};
 
-use crate::{
-    database::Engine,
-    events::{dead, job, job_in, queued, replayed, retrying, succeeded},
-    rig::{Rig, counted},
-};
+use crate::database::Engine;
+use crate::events::{dead, job, job_in, queued, replayed, retrying, succeeded};
+use crate::rig::{Rig, counted};
 
 on_both_databases!(
     only_the_end_that_stands_makes_a_letter,

@@ -1,9 +1,7 @@
 //! Jobs and events, as submitters and workers write them.
 
-use jetjobs_core::model::{
-    time,
-    wire::{Body, DeadReason, Event, Job, Outcome, Progress, Run, State},
-};
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Body, DeadReason, Event, Job, Outcome, Progress, Run, State};
 use uuid::Uuid;
 
 pub fn job() -> Job {

@@ -1,15 +1,11 @@
 //! Events become jobs, whatever their order, and bad ones block nothing.
 
-use jetjobs_core::{
-    lifecycle,
-    model::wire::{Body, Event, EventBatch, Filter, Job, Message, Record, State},
-};
+use jetjobs_core::lifecycle;
+use jetjobs_core::model::wire::{Body, Event, EventBatch, Filter, Job, Message, Record, State};
 
-use crate::{
-    database::Engine,
-    events::{dead, job, progress, queued, retrying, succeeded},
-    rig::{PATIENCE, Rig, counted},
-};
+use crate::database::Engine;
+use crate::events::{dead, job, progress, queued, retrying, succeeded};
+use crate::rig::{PATIENCE, Rig, counted};
 
 on_both_databases!(
     a_job_is_what_its_events_make_it,

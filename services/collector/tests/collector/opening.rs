@@ -4,18 +4,14 @@ use jetjobs_core::model::wire::{Filter, State};
 use jetjobs_local_nats::Port;
 use jetjobs_runtime::Config;
 use sqlx::postgres::PgConnectOptions;
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
-    time::timeout,
-};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    database::Engine,
-    events::{job, queued, replayed},
-    rig::{PATIENCE, Rig, counted},
-};
+use crate::database::Engine;
+use crate::events::{job, queued, replayed};
+use crate::rig::{PATIENCE, Rig, counted};
 
 on_both_databases!(a_newer_database_and_another_pipelines_are_refused);
 

@@ -4,16 +4,12 @@ use std::time::Duration;
 
 use jetjobs_core::model::wire::State;
 use jetjobs_local_nats::Port;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use crate::{
-    database::Engine,
-    events::{job, queued, succeeded},
-    rig::{Rig, counted, until},
-};
+use crate::database::Engine;
+use crate::events::{job, queued, succeeded};
+use crate::rig::{Rig, counted, until};
 
 on_both_databases!(
     a_failing_database_delays_results_and_loses_none,

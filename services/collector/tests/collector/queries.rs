@@ -2,18 +2,14 @@
 
 use std::cmp::Reverse;
 
-use jetjobs_core::{
-    Error,
-    model::wire::{Body, Event, Filter, Job, List, State},
-    topology::{Pull, Puller},
-};
+use jetjobs_core::Error;
+use jetjobs_core::model::wire::{Body, Event, Filter, Job, List, State};
+use jetjobs_core::topology::{Pull, Puller};
 use uuid::Uuid;
 
-use crate::{
-    database::Engine,
-    events::{dead, job, job_in, queued, retrying, succeeded},
-    rig::{PATIENCE, Rig},
-};
+use crate::database::Engine;
+use crate::events::{dead, job, job_in, queued, retrying, succeeded};
+use crate::rig::{PATIENCE, Rig};
 
 on_both_databases!(
     lists_and_counts_agree_with_a_plain_filter,

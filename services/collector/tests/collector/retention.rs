@@ -2,25 +2,17 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    bodies::Bodies,
-    bodies::INLINE_BYTES,
-    model::{
-        Submission, time,
-        wire::{Body, Event, Filter, Job, State},
-    },
-    queues::Queues,
-    submit::Submitter,
-    submit::{Origin, Submitted},
-};
+use jetjobs_core::bodies::{Bodies, INLINE_BYTES};
+use jetjobs_core::model::wire::{Body, Event, Filter, Job, State};
+use jetjobs_core::model::{Submission, time};
+use jetjobs_core::queues::Queues;
+use jetjobs_core::submit::{Origin, Submitted, Submitter};
 use opentelemetry::Context;
 use uuid::Builder;
 
-use crate::{
-    database::Engine,
-    events::{dead, job, job_in, progress, queued, retrying, succeeded},
-    rig::{Rig, counted, until},
-};
+use crate::database::Engine;
+use crate::events::{dead, job, job_in, progress, queued, retrying, succeeded};
+use crate::rig::{Rig, counted, until};
 
 on_both_databases!(
     each_rule_removes_its_own_jobs,

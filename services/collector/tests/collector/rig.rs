@@ -1,19 +1,19 @@
 //! A broker, a database and any number of collectors.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use jetjobs_core::{
-    Error,
-    flow::Mover,
-    model::wire::{Event, Filter, Job, List, Record, State, Stats},
-    query::Queries,
-    topology::Connection,
-};
+use jetjobs_core::Error;
+use jetjobs_core::flow::Mover;
+use jetjobs_core::model::wire::{Event, Filter, Job, List, Record, State, Stats};
+use jetjobs_core::query::Queries;
+use jetjobs_core::topology::Connection;
 use jetjobs_local_nats::Server;
 use jetjobs_runtime::Config;
 use tokio::time::{Instant, sleep};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::database::{Database, Engine};

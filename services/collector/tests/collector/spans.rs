@@ -3,17 +3,13 @@
 use std::sync::Arc;
 
 use jetjobs_core::model::wire::{Event, Job};
-use opentelemetry_sdk::{
-    error::OTelSdkResult,
-    trace::{SdkTracerProvider, SpanData, SpanExporter},
-};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use parking_lot::Mutex;
 
-use crate::{
-    database::Engine,
-    events::{dead, job, queued, succeeded},
-    rig::Rig,
-};
+use crate::database::Engine;
+use crate::events::{dead, job, queued, succeeded};
+use crate::rig::Rig;
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 

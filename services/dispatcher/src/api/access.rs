@@ -1,13 +1,12 @@
 //! Who may do what: bearer tokens with roles or, without any, whoever is not a foreign web page.
 
-use std::{
-    fs,
-    net::{IpAddr, SocketAddr},
-    path::Path,
-};
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 
 use anyhow::{bail, ensure};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header, uri::Authority};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use jetjobs_runtime::{Config, ConfigError};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;

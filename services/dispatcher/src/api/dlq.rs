@@ -1,36 +1,31 @@
 //! Dead-letter triage: group, export, and replay or purge by filter.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{
-    Json,
-    body::Body,
-    extract::State,
-    http::{HeaderMap, StatusCode, header},
-    response::{IntoResponse, Response},
-};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
-use jetjobs_core::{
-    Error,
-    model::{
-        info::{self, JobInfo},
-        settings::{Backoff, Period, Rate},
-        time,
-        wire::{self, List, Page, Record},
-    },
-    query::Queries,
-};
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jetjobs_core::Error;
+use jetjobs_core::model::info::{self, JobInfo};
+use jetjobs_core::model::settings::{Backoff, Period, Rate};
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{self, List, Page, Record};
+use jetjobs_core::query::Queries;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
-use super::{
-    bulk::JSON_LINES,
-    input::Params,
-    state::{Api, Handles, uninterrupted},
-    types::{ErrorGroup, ErrorGroups, Filter, Problem, Result, SeenJob, Triage, Triaged},
-};
+use super::bulk::JSON_LINES;
+use super::input::Params;
+use super::state::{Api, Handles, uninterrupted};
+use super::types::{ErrorGroup, ErrorGroups, Filter, Problem, Result, SeenJob, Triage, Triaged};
 
 const BATCH: u32 = 500;
 /// Under a rate, a batch holds the jobs of this much time. Each is read just before it is acted on,

@@ -1,15 +1,15 @@
 //! The doctor's findings about this pipeline's own streams.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{Json, extract::State};
+use axum::Json;
+use axum::extract::State;
 use jetjobs_core::Error;
 use jetjobs_doctor::{Options, Scope};
 
-use super::{
-    state::{Api, Handles},
-    types::{Diagnosis, Finding, Problem, Result},
-};
+use super::state::{Api, Handles};
+use super::types::{Diagnosis, Finding, Problem, Result};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

@@ -3,23 +3,21 @@
 //! They are written out afresh each time, not kept in the metrics registry: a series there holds its
 //! last value, and here what cannot be found out must be absent.
 
-use std::{fmt::Write, sync::Arc, time::Duration};
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{
-    body::to_bytes,
-    extract::{Request, State},
-    http::header,
-    middleware::Next,
-    response::Response,
-};
-use jetjobs_core::{model::time, topology::StreamState};
+use axum::body::to_bytes;
+use axum::extract::{Request, State};
+use axum::http::header;
+use axum::middleware::Next;
+use axum::response::Response;
+use jetjobs_core::model::time;
+use jetjobs_core::topology::StreamState;
 
-use super::{
-    queues,
-    state::{Api, Handles},
-    status,
-    types::{Queue, Stats},
-};
+use super::state::{Api, Handles};
+use super::types::{Queue, Stats};
+use super::{queues, status};
 
 /// Well within the ten seconds that Prometheus allows a scrape.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -1,12 +1,13 @@
 //! Reading paths, queries and bodies, so that whatever is wrong with them is a problem that names it.
 
-use std::{fmt::Display, str::FromStr, time::Duration};
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
 
-use axum::{
-    body::{Body, BodyDataStream, HttpBody},
-    extract::{FromRequestParts, Path, Query},
-    http::{HeaderMap, StatusCode, Uri, header, request::Parts},
-};
+use axum::body::{Body, BodyDataStream, HttpBody};
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use jetjobs_core::model::settings::Period;
@@ -14,10 +15,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::{
-    state::Api,
-    types::{Filter, Problem, Result},
-};
+use super::state::Api;
+use super::types::{Filter, Problem, Result};
 
 /// The size of a body that holds settings. A schedule's has a job of up to 64 KiB in it.
 const SETTINGS_BYTES: u64 = 128 << 10;

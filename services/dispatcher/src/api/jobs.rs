@@ -1,31 +1,25 @@
 //! Reading, waiting for, cancelling and replaying jobs.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{
-    extract::State,
-    http::{HeaderValue, StatusCode, header},
-    response::{IntoResponse, Response},
-};
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use jetjobs_core::{
-    Error,
-    model::{
-        info::{self, JobInfo},
-        settings::Period,
-        wire::{self, List, Message, Record},
-    },
-    query::Queries,
-};
+use jetjobs_core::Error;
+use jetjobs_core::model::info::{self, JobInfo};
+use jetjobs_core::model::settings::Period;
+use jetjobs_core::model::wire::{self, List, Message, Record};
+use jetjobs_core::query::Queries;
 use serde::Serialize;
-use tokio::{sync::SemaphorePermit, time::timeout};
+use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{
-    input::{JobId, Params},
-    state::{Api, uninterrupted},
-    types::{Filter, JobPage, Problem, Result, schema},
-};
+use super::input::{JobId, Params};
+use super::state::{Api, uninterrupted};
+use super::types::{Filter, JobPage, Problem, Result, schema};
 
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;

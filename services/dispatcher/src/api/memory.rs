@@ -1,6 +1,7 @@
 //! One bound on all the bodies in memory, coming and going.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use jetjobs_runtime::Config;

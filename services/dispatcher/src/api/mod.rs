@@ -21,19 +21,15 @@ pub mod types;
 
 use std::sync::Arc;
 
-use axum::{
-    Router,
-    http::{Method, StatusCode, Uri},
-    middleware::from_fn_with_state,
-    routing::{get, patch, post, put},
-};
+use axum::Router;
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::from_fn_with_state;
+use axum::routing::{get, patch, post, put};
 use jetjobs_runtime::{Health, ops};
 
+pub(crate) use self::openapi::document;
+pub(crate) use self::state::{Api, Handles};
 use self::types::Problem;
-pub(crate) use self::{
-    openapi::document,
-    state::{Api, Handles},
-};
 
 pub(crate) fn router(api: &Arc<Api>, health: Health) -> Router {
     let guarded = Router::new()

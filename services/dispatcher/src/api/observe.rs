@@ -1,20 +1,18 @@
 //! Counting requests and submits, and the server span that a job's trace starts under.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
-use axum::{
-    extract::{MatchedPath, Request, State},
-    http::{HeaderMap, Method, StatusCode},
-    middleware::Next,
-    response::Response,
-};
-use jetjobs_core::{submit::Submitted, trace};
-use opentelemetry::{
-    Context, KeyValue,
-    global::{self, BoxedTracer},
-    metrics::{Counter, Histogram},
-    trace::{Span, SpanBuilder, SpanKind, TraceContextExt},
-};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use jetjobs_core::submit::Submitted;
+use jetjobs_core::trace;
+use opentelemetry::global::{self, BoxedTracer};
+use opentelemetry::metrics::{Counter, Histogram};
+use opentelemetry::trace::{Span, SpanBuilder, SpanKind, TraceContextExt};
+use opentelemetry::{Context, KeyValue};
 
 use super::types::Problem;
 

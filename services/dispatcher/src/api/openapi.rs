@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State, http::Method};
+use axum::Json;
+use axum::extract::State;
+use axum::http::Method;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
-use super::{
-    access::roles_for,
-    bulk, dlq, doctor, jobs, queues, schedules,
-    state::Api,
-    status, submit,
-    types::{Problem, schema},
-};
+use super::access::roles_for;
+use super::state::Api;
+use super::types::{Problem, schema};
+use super::{bulk, dlq, doctor, jobs, queues, schedules, status, submit};
 
 #[derive(OpenApi)]
 #[openapi(

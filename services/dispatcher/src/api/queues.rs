@@ -2,28 +2,20 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    body::Body,
-    extract::State,
-    http::{HeaderMap, StatusCode},
-};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
 use futures_util::future::join_all;
-use jetjobs_core::{
-    model::{
-        names::DEFAULT_QUEUE,
-        settings::{Period, QueueRecord, QueueSettings},
-        time,
-    },
-    query::WorkerInfo,
-    topology::Consumer,
-};
+use jetjobs_core::model::names::DEFAULT_QUEUE;
+use jetjobs_core::model::settings::{Period, QueueRecord, QueueSettings};
+use jetjobs_core::model::time;
+use jetjobs_core::query::WorkerInfo;
+use jetjobs_core::topology::Consumer;
 
-use super::{
-    input::Name,
-    state::{Api, Handles},
-    types::{Problem, Queue, QueueChange, Queues, Result, schema},
-};
+use super::input::Name;
+use super::state::{Api, Handles};
+use super::types::{Problem, Queue, QueueChange, Queues, Result, schema};
 
 /// List the queues
 #[utoipa::path(

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::{sync::Mutex, time::Instant};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 pub(super) struct Recent<T> {
     life: Duration,

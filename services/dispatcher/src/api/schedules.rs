@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    body::Body,
-    extract::State,
-    http::{HeaderMap, StatusCode},
-};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
 
-use super::{
-    input::Name,
-    state::Api,
-    types::{Problem, Result, Schedule, ScheduleInfo, Schedules, schema},
-};
+use super::input::Name;
+use super::state::Api;
+use super::types::{Problem, Result, Schedule, ScheduleInfo, Schedules, schema};
 
 /// List the schedules
 #[utoipa::path(

@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use axum::{
-    extract::{MatchedPath, Request, State},
-    http::{HeaderValue, Method, StatusCode, header},
-    middleware::Next,
-    response::Response,
-};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
 
-use super::{
-    access::roles_for,
-    input::Params,
-    openapi,
-    state::Api,
-    types::{Problem, Result},
-};
+use super::access::roles_for;
+use super::input::Params;
+use super::openapi;
+use super::state::Api;
+use super::types::{Problem, Result};
 
 pub(super) async fn request(
     State(api): State<Arc<Api>>,

@@ -1,30 +1,24 @@
 //! What every request can draw on.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use jetjobs_core::{
-    bodies::Bodies,
-    flow::Mover,
-    query::{Queries, Roster},
-    queues::Queues,
-    submit::{Control, Submitter},
-    topology::{Connection, Link, Stream, Streams},
-};
+use jetjobs_core::bodies::Bodies;
+use jetjobs_core::flow::Mover;
+use jetjobs_core::query::{Queries, Roster};
+use jetjobs_core::queues::Queues;
+use jetjobs_core::submit::{Control, Submitter};
+use jetjobs_core::topology::{Connection, Link, Stream, Streams};
 use jetjobs_runtime::Config;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    access::Access,
-    memory::Memory,
-    observe::Instruments,
-    recent::Recent,
-    types::{Diagnosis, Problem, Result},
-};
+use super::access::Access;
+use super::memory::Memory;
+use super::observe::Instruments;
+use super::recent::Recent;
+use super::types::{Diagnosis, Problem, Result};
 use crate::cron::Crontab;
 
 pub(crate) struct Api {

@@ -1,18 +1,16 @@
 //! How the pipeline stands: its counts, its workers, and what a client needs to know about it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::{
-    Json,
-    extract::State,
-    http::{HeaderMap, Method},
-};
-use jetjobs_core::{Error, model::info};
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, Method};
+use jetjobs_core::Error;
+use jetjobs_core::model::info;
 
-use super::{
-    state::{Api, Handles},
-    types::{Counts, Info, Lag, Result, Stats, Workers},
-};
+use super::state::{Api, Handles};
+use super::types::{Counts, Info, Lag, Result, Stats, Workers};
 
 /// Count the jobs kept, by state and by queue
 #[utoipa::path(

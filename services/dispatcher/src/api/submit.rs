@@ -2,27 +2,22 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    body::Body,
-    extract::State,
-    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
-    response::{IntoResponse, Response},
-};
-use jetjobs_core::{
-    model::{Start, Submission, settings::Period, wire},
-    submit::{Origin, Submitted},
-};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use jetjobs_core::model::settings::Period;
+use jetjobs_core::model::{Start, Submission, wire};
+use jetjobs_core::submit::{Origin, Submitted};
 use opentelemetry::Context;
 use serde_json::value::RawValue;
 
-use super::{
-    input::Params,
-    jobs::Wait,
-    observe,
-    state::Api,
-    types::{Accepted, NewJob, Problem, Result, schema},
-};
+use super::input::Params;
+use super::jobs::Wait;
+use super::observe;
+use super::state::Api;
+use super::types::{Accepted, NewJob, Problem, Result, schema};
 
 pub(super) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// After a wait the body is the job, which does not say whether this request made it.

@@ -4,20 +4,18 @@
 //! published to a subject that cannot be a queue. The setting is put right elsewhere, but that brings
 //! back nothing: each message must be moved on.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    Result,
-    flow::{Hop, Intake, Mover, Prepared},
-    lifecycle::is_spent,
-    model::{
-        names::{Names, check_name},
-        wire::Job,
-    },
-    query::Queries,
-    queues::{Cancellations, Queues},
-    topology::{Advisories, Advisory, Connection, Consumer, Delivery, Stored, Stream, Streams},
-};
+use jetjobs_core::Result;
+use jetjobs_core::flow::{Hop, Intake, Mover, Prepared};
+use jetjobs_core::lifecycle::is_spent;
+use jetjobs_core::model::names::{Names, check_name};
+use jetjobs_core::model::wire::Job;
+use jetjobs_core::query::Queries;
+use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::topology::{Advisories, Advisory, Connection, Consumer, Delivery, Stored, Stream, Streams};
 
 use super::forwarder::Forwarder;
 

@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    Result,
-    flow::Copies,
-    model::{
-        names::check_name,
-        time,
-        wire::{Cancellation, Message},
-    },
-    topology::Bucket,
-};
+use jetjobs_core::Result;
+use jetjobs_core::flow::Copies;
+use jetjobs_core::model::names::check_name;
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Cancellation, Message};
+use jetjobs_core::topology::Bucket;
 
 /// Longer than a worker that had not yet heard of a cancellation can take to publish one more copy.
 const MARGIN: Duration = Duration::from_hours(1);

@@ -3,23 +3,20 @@
 //! The broker drops a repeated forward only for two minutes, and not across its own restart. So a job
 //! that may have been forwarded before is looked for first, in the streams and then in the store.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use jetjobs_core::{
-    Result,
-    flow::{Copies, Hop, Intake, Mover, ScheduleStream, decode_envelope},
-    lifecycle::next,
-    model::{
-        time,
-        wire::{Event, Job, State},
-    },
-    query::SpentCheck,
-    queues::{Cancellations, Queues},
-    retry::Pause,
-    topology::{Connection, Consumer, Delivery, Link, Pull},
-    trace::{self, Tracer},
-};
+use jetjobs_core::Result;
+use jetjobs_core::flow::{Copies, Hop, Intake, Mover, ScheduleStream, decode_envelope};
+use jetjobs_core::lifecycle::next;
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::{Event, Job, State};
+use jetjobs_core::query::SpentCheck;
+use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::retry::Pause;
+use jetjobs_core::topology::{Connection, Consumer, Delivery, Link, Pull};
+use jetjobs_core::trace::{self, Tracer};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{Result, model::time, topology::Stored};
+use jetjobs_core::Result;
+use jetjobs_core::model::time;
+use jetjobs_core::topology::Stored;
 use jiff::Timestamp;
 
 use super::forwarder::Forwarder;

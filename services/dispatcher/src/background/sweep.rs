@@ -1,15 +1,18 @@
 //! The periodic look for what no event will announce.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use jetjobs_core::{
-    Error, Result,
-    flow::{Copies, Mover},
-    queues::{Cancellations, Queues},
-    topology::{Bucket, Connection, Link, Streams},
-};
+use jetjobs_core::flow::{Copies, Mover};
+use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::topology::{Bucket, Connection, Link, Streams};
+use jetjobs_core::{Error, Result};
 
-use super::{backstop::Backstop, cancellations::remove_needless, forwarder::Forwarder, overdue};
+use super::backstop::Backstop;
+use super::cancellations::remove_needless;
+use super::forwarder::Forwarder;
+use super::overdue;
 
 const EVERY: Duration = Duration::from_secs(5);
 

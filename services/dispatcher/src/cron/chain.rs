@@ -6,22 +6,19 @@
 
 use std::time::Duration;
 
-use jetjobs_core::{
-    Error, Result,
-    flow::Mover,
-    model::{Submission, names::check_name, time},
-    query::Queries,
-    queues::Queues,
-    submit::{Origin, Submitter},
-    topology::Connection,
-};
+use jetjobs_core::flow::Mover;
+use jetjobs_core::model::names::check_name;
+use jetjobs_core::model::{Submission, time};
+use jetjobs_core::query::Queries;
+use jetjobs_core::queues::Queues;
+use jetjobs_core::submit::{Origin, Submitter};
+use jetjobs_core::topology::Connection;
+use jetjobs_core::{Error, Result};
 use jiff::Timestamp;
 use opentelemetry::Context;
 
-use super::{
-    crontab::{Alarm, Crontab, Entry, Overlap, submission},
-    timetable::Timetable,
-};
+use super::crontab::{Alarm, Crontab, Entry, Overlap, submission};
+use super::timetable::Timetable;
 
 /// After this long a sweep takes the tick itself. That is harmless even if the alarm is only late.
 const LATE: Duration = Duration::from_secs(2);

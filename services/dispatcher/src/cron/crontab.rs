@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use jetjobs_core::{
-    Error, Result, flow,
-    model::{Submission, names::check_name, time},
-    queues::Queues,
-    topology::{Bucket, Connection},
-};
+use jetjobs_core::model::names::check_name;
+use jetjobs_core::model::{Submission, time};
+use jetjobs_core::queues::Queues;
+use jetjobs_core::topology::{Bucket, Connection};
+use jetjobs_core::{Error, Result, flow};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

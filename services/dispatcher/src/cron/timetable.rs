@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use croner::{
-    Cron,
-    parser::{CronParser, FixedTimeRule, Seconds, Year},
-};
-use jetjobs_core::{Error, Result, model::settings::Period};
-use jiff::{Timestamp, tz::TimeZone};
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jetjobs_core::model::settings::Period;
+use jetjobs_core::{Error, Result};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 const MAX_EXPRESSION_BYTES: usize = 256;
 
@@ -67,7 +67,8 @@ impl Timetable {
 
 #[cfg(test)]
 mod tests {
-    use jiff::{ToSpan, civil::Date};
+    use jiff::ToSpan;
+    use jiff::civil::Date;
 
     use super::*;
 

@@ -1,11 +1,9 @@
 //! The dashboard: static files that call the API from the browser. They hold no data, so they need no token.
 
-use axum::{
-    Router,
-    http::{HeaderMap, HeaderName, StatusCode, header},
-    response::{IntoResponse, Response},
-    routing::get,
-};
+use axum::Router;
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use rust_embed::{Embed, EmbeddedFile};
 
 #[derive(Embed)]

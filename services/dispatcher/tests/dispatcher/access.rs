@@ -8,10 +8,8 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::{
-    openapi::operations,
-    stack::{Stack, send},
-};
+use crate::openapi::operations;
+use crate::stack::{Stack, send};
 
 const FOR_SUBMITTERS: [&str; 7] = [
     "POST /v1/jobs",

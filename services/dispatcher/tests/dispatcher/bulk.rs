@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use jetjobs_dispatcher::api::types::BulkAnswer;
 use serde_json::{Value, json};
-use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::stack::{DEADLINE, Stack, eventually, read_to_end, read_until};
 

@@ -2,7 +2,8 @@
 
 use jetjobs_local_nats::Server;
 use serde_json::json;
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 
 use crate::stack::{Stack, eventually, read_to_end, read_until};
 

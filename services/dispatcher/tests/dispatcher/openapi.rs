@@ -1,6 +1,7 @@
 //! The OpenAPI document against the code.
 
-use std::{env, fs, path::Path};
+use std::path::Path;
+use std::{env, fs};
 
 use reqwest::Method;
 use serde_json::Value;

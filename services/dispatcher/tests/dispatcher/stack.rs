@@ -1,19 +1,19 @@
 //! A pipeline in this process, and ways to call it.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use jetjobs::{Body, CancellationToken, Context, JobError, Worker};
 use jetjobs_local_nats::Server;
 use jetjobs_runtime::Config;
-use reqwest::{Method, RequestBuilder, header::HeaderMap};
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    task::JoinHandle,
-    time::{sleep, timeout},
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 pub const NO_JOB: &str = "01890000-0000-7000-8000-000000000000";

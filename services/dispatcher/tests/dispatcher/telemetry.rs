@@ -1,13 +1,13 @@
 //! Spans and metrics. Their providers are global, so every test in this process feeds them.
 
-use std::{sync::OnceLock, time::Duration};
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use jetjobs_runtime::{Config, Telemetry};
-use opentelemetry::{Context, global, trace::SpanKind};
-use opentelemetry_sdk::{
-    error::OTelSdkResult,
-    trace::{SdkTracerProvider, Span, SpanData, SpanProcessor},
-};
+use opentelemetry::trace::SpanKind;
+use opentelemetry::{Context, global};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracerProvider, Span, SpanData, SpanProcessor};
 use parking_lot::Mutex;
 use reqwest::Method;
 use serde_json::json;

@@ -1,17 +1,14 @@
-use std::{
-    io,
-    os::unix::process::ExitStatusExt,
-    process::{ExitStatus, Stdio},
-    sync::Arc,
-};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use super::{Guardian, PIPE_PATIENCE, stderr::Stderr};
+use super::stderr::Stderr;
+use super::{Guardian, PIPE_PATIENCE};
 
 /// A process and its descendants. Dropping it kills them all.
 pub(crate) struct Group {

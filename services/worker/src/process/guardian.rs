@@ -3,12 +3,10 @@
 //! One shell per worker keeps a list of the groups, and acts when its input closes, which happens
 //! however the worker dies. `PR_SET_PDEATHSIG` would reach no grandchild, and macOS lacks it.
 
-use std::{
-    collections::BTreeSet,
-    io::{self, Write},
-    os::unix::process::CommandExt,
-    process::{Child, Command, Stdio},
-};
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 
 use jetjobs::Uuid;
 use nix::unistd::Pid;

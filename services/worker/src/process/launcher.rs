@@ -1,12 +1,10 @@
-use std::{
-    env,
-    ffi::OsString,
-    io,
-    path::{self, Path, PathBuf},
-    sync::Arc,
-};
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+use std::{env, io};
 
-use jetjobs_runtime::{ConfigError, config::Program};
+use jetjobs_runtime::ConfigError;
+use jetjobs_runtime::config::Program;
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 use super::{Group, Guardian, SHELL};

@@ -6,14 +6,13 @@ mod protocol;
 mod session;
 mod supervisor;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jetjobs::{Body, Context, JobError};
 use jetjobs_runtime::config::Resident;
-use tokio::{
-    sync::{Mutex, mpsc, oneshot, watch},
-    task::JoinSet,
-};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 

@@ -4,20 +4,14 @@ use std::time::Duration;
 
 use jetjobs::{Body, Context, JobError};
 use jetjobs_runtime::config::Period;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{ChildStdin, ChildStdout},
-    time::timeout,
-};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::time::timeout;
 
-use super::{
-    Task,
-    protocol::{self, Message},
-};
-use crate::{
-    output,
-    process::{Group, Launcher, PIPE_PATIENCE, describe},
-};
+use super::Task;
+use super::protocol::{self, Message};
+use crate::output;
+use crate::process::{Group, Launcher, PIPE_PATIENCE, describe};
 
 /// A stopped job's process is asked, then sent SIGTERM, then killed, all within the SDK's second.
 const CANCEL_GRACE: Duration = Duration::from_millis(600);

@@ -1,12 +1,14 @@
 //! Keeps one resident process up.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jetjobs_runtime::config::Period;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Offer, Status, session::Session};
+use super::session::Session;
+use super::{Offer, Status};
 use crate::process::Launcher;
 
 /// The pause before a restart doubles from the first to the longest, while processes take no job.

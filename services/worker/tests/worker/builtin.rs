@@ -1,4 +1,5 @@
-use jetjobs::{Body, JobError, testing::Trial};
+use jetjobs::testing::Trial;
+use jetjobs::{Body, JobError};
 use serde_json::{Value, json};
 
 use crate::rig::{Bench, body};

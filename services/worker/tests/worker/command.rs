@@ -1,4 +1,5 @@
-use jetjobs::{Body, JobError, testing::Trial};
+use jetjobs::testing::Trial;
+use jetjobs::{Body, JobError};
 use jetjobs_runtime::Config;
 use jetjobs_worker::Handlers;
 use serde_json::{Value, json};

@@ -1,16 +1,17 @@
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
+use std::time::Duration;
 
-use axum::{
-    Json, Router,
-    body::{Body as Streamed, Bytes},
-    extract::Path,
-    http::{HeaderMap, StatusCode},
-    routing::post,
-};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use axum::body::{Body as Streamed, Bytes};
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::post;
+use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use futures_util::{StreamExt, stream};
 use hmac::{Hmac, KeyInit, Mac};
-use jetjobs::{Body, JobError, testing::Trial};
+use jetjobs::testing::Trial;
+use jetjobs::{Body, JobError};
 use jetjobs_local_nats::Port;
 use serde_json::{Map, Value, json};
 use sha2::Sha256;

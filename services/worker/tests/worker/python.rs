@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use jetjobs::{Body, testing::Trial};
+use jetjobs::Body;
+use jetjobs::testing::Trial;
 use serde_json::json;
 
 use crate::rig::{Bench, eventually};

@@ -1,6 +1,8 @@
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
-use jetjobs::{Body, testing::Trial};
+use jetjobs::Body;
+use jetjobs::testing::Trial;
 use serde_json::json;
 
 use crate::rig::{Bench, Scratch, all_end, body, eventually};

@@ -1,18 +1,15 @@
-use std::{
-    fs,
-    path::PathBuf,
-    process::{Command, ExitStatus},
-    time::Duration,
-};
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
-use jetjobs::{Body, Client, JobError, testing::Trial};
+use jetjobs::testing::Trial;
+use jetjobs::{Body, Client, JobError};
 use jetjobs_local_nats::Server;
 use jetjobs_runtime::Config;
 use jetjobs_worker::Handlers;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -7,10 +7,8 @@ use jetjobs_local_nats::Port;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::{
-    resident::SCRIPT,
-    rig::{STUBBORN, Scratch, Service, all_end, body, eventually},
-};
+use crate::resident::SCRIPT;
+use crate::rig::{STUBBORN, Scratch, Service, all_end, body, eventually};
 
 async fn submit(service: &Service, payload: Value, timeout: u64) -> Uuid {
     let submit = service.client.submit_raw("test", body(&payload));

@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use axum::{Router, body::Bytes, routing::post};
+use axum::Router;
+use axum::body::Bytes;
+use axum::routing::post;
 use jetjobs_local_nats::Port;
 use nix::sys::signal::Signal;
-use opentelemetry_proto::tonic::{
-    collector::trace::v1::ExportTraceServiceRequest, common::v1::any_value::Value::StringValue,
-    trace::v1::ResourceSpans,
-};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
+use opentelemetry_proto::tonic::trace::v1::ResourceSpans;
 use parking_lot::Mutex;
 use prost::Message;
 use serde_json::Value;
 
-use crate::{
-    http::serve,
-    rig::{Scratch, Service, body},
-};
+use crate::http::serve;
+use crate::rig::{Scratch, Service, body};
 
 /// Runs one job and stops the worker. Gives the job's id and the line that its handler printed.
 async fn run_one_job(endpoint: &str, variables: &[(&str, &str)]) -> (String, String) {

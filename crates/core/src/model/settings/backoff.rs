@@ -1,12 +1,12 @@
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::Duration;
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{self, value},
-};
+use serde::de::{self, value};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Period;
-use crate::{Error, Result, model::wire};
+use crate::model::wire;
+use crate::{Error, Result};
 
 const MAX_STEPS: usize = 100;
 

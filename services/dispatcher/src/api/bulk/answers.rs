@@ -3,22 +3,20 @@
 //! Many clients send their whole upload before they read a byte. If unread answers held the upload
 //! up, each side would wait for the other; so they pile up here, at less than half their size as JSON.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use jetjobs_core::submit::Submitted;
-use tokio::{
-    sync::{mpsc, watch},
-    time::timeout,
-};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 
 use super::window::Outcome;
-use crate::api::{
-    memory::{Memory, Share},
-    types::{BulkAnswer, Problem, Result},
-};
+use crate::api::memory::{Memory, Share};
+use crate::api::types::{BulkAnswer, Problem, Result};
 
 /// One request may fill this part of `http.body_memory` with unread answers.
 const PART_OF_MEMORY: u64 = 4;

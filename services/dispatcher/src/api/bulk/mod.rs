@@ -7,34 +7,29 @@ mod answers;
 mod lines;
 mod window;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{
-    body::Body,
-    extract::State,
-    http::{HeaderMap, header},
-    response::{IntoResponse, Response},
-};
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
-use jetjobs_core::{
-    model::Submission,
-    submit::{Origin, Submitter},
-};
-use opentelemetry::{Context, KeyValue, trace::TraceContextExt};
+use jetjobs_core::model::Submission;
+use jetjobs_core::submit::{Origin, Submitter};
+use opentelemetry::trace::TraceContextExt;
+use opentelemetry::{Context, KeyValue};
 use tokio::task::{coop, yield_now};
 
-use self::{
-    answers::Answers,
-    lines::Lines,
-    window::{Turns, Window},
-};
-use super::{
-    input::Upload,
-    observe,
-    state::Api,
-    submit::IDEMPOTENCY_KEY,
-    types::{BulkAnswer, NewJob, Problem, Result},
-};
+use self::answers::Answers;
+use self::lines::Lines;
+use self::window::{Turns, Window};
+use super::input::Upload;
+use super::observe;
+use super::state::Api;
+use super::submit::IDEMPOTENCY_KEY;
+use super::types::{BulkAnswer, NewJob, Problem, Result};
 
 pub(super) const JSON_LINES: &str = "application/x-ndjson";
 /// How long an upload may go on once a shutdown has begun. The rest of the grace is for its answers.

@@ -1,22 +1,19 @@
 //! The submits of one request that are in flight together.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    hash::BuildHasher,
-    pin::Pin,
-};
+use std::collections::{HashMap, VecDeque};
+use std::hash::BuildHasher;
+use std::pin::Pin;
 
-use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
-use jetjobs_core::{
-    model::{Submission, names::DEFAULT_QUEUE},
-    submit::Submitted,
-};
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use jetjobs_core::model::Submission;
+use jetjobs_core::model::names::DEFAULT_QUEUE;
+use jetjobs_core::submit::Submitted;
+use tokio::sync::oneshot::error::TryRecvError;
+use tokio::sync::oneshot::{self};
 
-use crate::api::{
-    memory::{Memory, Share},
-    types::Result,
-};
+use crate::api::memory::{Memory, Share};
+use crate::api::types::Result;
 
 /// Enough to keep the broker busy while confirmations are on their way. More would not fit the CPU's cache.
 const MAX_JOBS: usize = 1024;

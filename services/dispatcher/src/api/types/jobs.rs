@@ -1,7 +1,5 @@
-use jetjobs_core::model::{
-    info::JobInfo,
-    settings::{Backoff, Period},
-};
+use jetjobs_core::model::info::JobInfo;
+use jetjobs_core::model::settings::{Backoff, Period};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

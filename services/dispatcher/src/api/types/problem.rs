@@ -1,11 +1,10 @@
 use std::fmt::Display;
 
-use axum::{
-    Json,
-    http::{HeaderValue, StatusCode, header},
-    response::{IntoResponse, Response},
-};
-use jetjobs_core::{Error, model::wire::clip};
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use jetjobs_core::Error;
+use jetjobs_core::model::wire::clip;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

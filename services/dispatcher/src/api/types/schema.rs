@@ -1,13 +1,9 @@
 //! For the OpenAPI document: values whose JSON form their Rust type does not show, and shared parameters.
 
 use serde_json::{Value, json};
-use utoipa::{
-    IntoParams, PartialSchema, ToSchema,
-    openapi::{
-        RefOr, Schema,
-        path::{Parameter, ParameterIn},
-    },
-};
+use utoipa::openapi::path::{Parameter, ParameterIn};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 macro_rules! schemas {
     ($($name:ident = $schema:tt;)*) => {$(

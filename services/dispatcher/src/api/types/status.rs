@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use jetjobs_core::{model::info::State, query::WorkerInfo};
+use jetjobs_core::model::info::State;
+use jetjobs_core::query::WorkerInfo;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

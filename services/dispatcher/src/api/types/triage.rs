@@ -1,12 +1,9 @@
 use std::fmt;
 
-use jetjobs_core::model::{
-    info::State,
-    names,
-    settings::Rate,
-    time,
-    wire::{self, MAX_ERROR_BYTES},
-};
+use jetjobs_core::model::info::State;
+use jetjobs_core::model::settings::Rate;
+use jetjobs_core::model::wire::{self, MAX_ERROR_BYTES};
+use jetjobs_core::model::{names, time};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::{IntoParams, ToSchema};
