@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use jetjobs_tests::{
-    Store,
-    chaos::{self, Plan},
-};
+use jetjobs_tests::Store;
+use jetjobs_tests::chaos::{self, Plan};
 
 async fn survives(seed: u64, nodes: usize, store: Store) {
     let report =

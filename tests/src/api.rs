@@ -1,22 +1,18 @@
 //! The dispatcher's HTTP API, with a log of every job that it accepts.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use reqwest::{
-    Client, Method, RequestBuilder,
-    header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER},
-};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
+use reqwest::{Client, Method, RequestBuilder};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{
-    JobInfo, State,
-    check::{Accepted, Ledger},
-    script::KIND,
-    until_count, until_some,
-};
+use crate::check::{Ledger, Policy, Request, StoredJob};
+use crate::{JobInfo, State, clock, until_count, until_some};
 
 const PAGE: usize = 1000;
 /// Few enough that a starved machine confirms them all before the dispatcher gives up on any.
@@ -148,9 +144,10 @@ impl Api {
     pub async fn try_submit(&self, job: impl Serialize) -> Reply {
         let body = serde_json::to_string(&job).expect("a job is JSON");
         let request = self.request(Method::POST, "/v1/jobs").header(CONTENT_TYPE, "application/json");
-        let reply = Reply::to(request.body(body.clone())).await;
+        let tag = self.ledger.lock().note_sent(&body);
+        let reply = Reply::to(request.body(body)).await;
         if reply.is_success() {
-            self.note(reply.id(), &body);
+            self.ledger.lock().accepted.insert(reply.id(), tag);
         }
         reply
     }
@@ -171,6 +168,7 @@ impl Api {
     pub async fn bulk(&self, lines: &[String]) -> Vec<Line> {
         let request =
             self.request(Method::POST, "/v1/jobs/bulk").header(CONTENT_TYPE, "application/x-ndjson");
+        let tags: Vec<_> = lines.iter().map(|line| self.ledger.lock().note_sent(line)).collect();
         let mut received = Vec::new();
         if let Ok(mut response) =
             request.body(lines.join("\n")).send().await.and_then(|sent| sent.error_for_status())
@@ -183,7 +181,7 @@ impl Api {
         let answers: Vec<Line> = whole.map(|line| serde_json::from_slice(line).expect("an answer")).collect();
         for answer in &answers {
             if let Some(id) = answer.id {
-                self.note(id, &lines[answer.line - 1]);
+                self.ledger.lock().accepted.insert(id, tags[answer.line - 1]);
             }
         }
         answers
@@ -191,13 +189,12 @@ impl Api {
 
     /// Cancels a job.
     pub async fn cancel(&self, id: Uuid) -> Reply {
-        self.ledger.lock().cancelled.insert(id);
-        Reply::to(self.request(Method::POST, &format!("/v1/jobs/{id}/cancel"))).await
+        self.steer(id, "cancel", |ledger| &mut ledger.cancels).await
     }
 
     /// Replays a job.
     pub async fn replay(&self, id: Uuid) -> Reply {
-        Reply::to(self.request(Method::POST, &format!("/v1/jobs/{id}/replay"))).await
+        self.steer(id, "replay", |ledger| &mut ledger.replays).await
     }
 
     /// A job as it stands. "Not found" is a failure.
@@ -244,12 +241,43 @@ impl Api {
         }
     }
 
-    fn note(&self, id: Uuid, request: &str) {
-        let request: Value = serde_json::from_str(request).unwrap_or_default();
-        let accepted = Accepted {
-            tag: request["payload"]["tag"].as_u64().filter(|_| request["kind"] == KIND),
-            max_attempts: request["max_attempts"].as_u64().map(|attempts| attempts as u32),
-        };
-        self.ledger.lock().accepted.insert(id, accepted);
+    /// Every job in the store, as the checker needs it.
+    pub(crate) async fn stored_jobs(&self) -> Vec<StoredJob> {
+        let (mut listed, mut jobs) = (Vec::new(), Vec::new());
+        self.each_job(|job| listed.push(job)).await;
+        for job in listed {
+            jobs.push(StoredJob::load(job, self).await);
+        }
+        jobs
+    }
+
+    /// The settings of each queue.
+    pub(crate) async fn policies(&self) -> BTreeMap<String, Policy> {
+        let list: Value = self.fetch("/v1/queues").await;
+        let named = |queue: &Value| (queue["name"].as_str().expect("a name").to_owned(), Policy::read(queue));
+        list["queues"].as_array().expect("a list of queues").iter().map(named).collect()
+    }
+
+    /// The bytes at `path`. A refusal's text stands in for them, and matches nothing that the checker expects.
+    pub(crate) async fn download(&self, path: &str) -> Vec<u8> {
+        until_some(&format!("an answer to GET {path}"), async || {
+            let response =
+                self.request(Method::GET, path).send().await.ok().filter(|it| it.status() != 503)?;
+            Some(response.bytes().await.ok()?.to_vec())
+        })
+        .await
+    }
+
+    async fn steer(
+        &self,
+        id: Uuid,
+        action: &str,
+        log: fn(&mut Ledger) -> &mut HashMap<Uuid, Vec<Request>>,
+    ) -> Reply {
+        let asked_at = clock::now();
+        let reply = Reply::to(self.request(Method::POST, &format!("/v1/jobs/{id}/{action}"))).await;
+        let granted = reply.is_success().then(|| (clock::now(), reply.parse::<JobInfo>().state));
+        log(&mut self.ledger.lock()).entry(id).or_default().push(Request { asked_at, granted });
+        reply
     }
 }

@@ -45,6 +45,7 @@
 mod api;
 pub mod chaos;
 pub mod check;
+mod clock;
 mod database;
 mod fault;
 mod process;

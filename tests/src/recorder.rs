@@ -1,25 +1,19 @@
 //! A worker on the public SDK, whose handler acts out a job's script and logs each start and end.
 
-use std::{
-    env,
-    fs::{self, File},
-    io::Write,
-    path::Path,
-    process, thread,
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, process, thread};
 
 use anyhow::Context as _;
 use jetjobs::{CancellationToken, Context, Job, JobError, Worker};
-use jetjobs_core::model::time;
 use jetjobs_runtime::{Config, Health, ops};
 use tokio::time::sleep;
 
-use crate::{
-    Act, Ending,
-    runs::Entry,
-    script::{Answer, KIND, Script},
-};
+use crate::runs::Entry;
+use crate::script::{Answer, KIND, Script, digest, noise};
+use crate::{Act, Ending, clock};
 
 pub(crate) const LOG_VARIABLE: &str = "RECORDER_LOG";
 /// Both are in the folder that all of a rig's processes work in.
@@ -53,8 +47,8 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<
 
 async fn act(script: Script, cx: Context<File>) -> Result<Answer, JobError> {
     let act = take_turn(&script, &cx);
-    let mut logged = Logged::start(&cx);
-    let answer = |bytes| Ok(Answer { tag: script.tag, padding: "x".repeat(bytes) });
+    let mut logged = Logged::start(&cx, digest(&script));
+    let answer = |bytes| Ok(Answer { tag: script.tag, padding: noise(!script.tag, bytes) });
     let returned = match act {
         Act::Succeed => answer(0),
         Act::Return(bytes) => answer(bytes),
@@ -89,7 +83,9 @@ async fn act(script: Script, cx: Context<File>) -> Result<Answer, JobError> {
         }
     };
     logged.ending = match &returned {
-        Ok(_) => Ending::Succeeded,
+        Ok(answer) if answer.size() > cx.max_result_bytes() => Ending::FailedForGood,
+        Ok(answer) => Ending::Succeeded(digest(answer)),
+        Err(_) if act == Act::FailForGood => Ending::FailedForGood,
         Err(error) if error.is_snooze() => Ending::Snoozed,
         Err(_) => Ending::Failed,
     };
@@ -106,20 +102,21 @@ fn take_turn(script: &Script, cx: &Context<File>) -> Act {
 /// Logs a run's start at once, and its end when it is dropped.
 struct Logged<'a> {
     cx: &'a Context<File>,
+    payload: u64,
     started_at: i64,
     ending: Ending,
 }
 
 impl<'a> Logged<'a> {
-    fn start(cx: &'a Context<File>) -> Self {
-        let logged = Self { cx, started_at: time::now(), ending: Ending::Dropped };
+    fn start(cx: &'a Context<File>, payload: u64) -> Self {
+        let logged = Self { cx, payload, started_at: clock::now(), ending: Ending::Dropped };
         logged.write(None);
         logged
     }
 
     /// One unbuffered write, so that it survives `kill -9`. It begins a line, in case the last was cut.
     fn write(&self, end: Option<(i64, Ending)>) {
-        let entry: Entry = (self.cx.id(), self.cx.attempt(), self.started_at, end);
+        let entry: Entry = (self.cx.id(), self.cx.attempt(), self.payload, self.started_at, end);
         let mut line = vec![b'\n'];
         serde_json::to_writer(&mut line, &entry).expect("an entry is JSON");
         self.cx.state().write_all(&line).expect("the log of runs is writable");
@@ -128,6 +125,6 @@ impl<'a> Logged<'a> {
 
 impl Drop for Logged<'_> {
     fn drop(&mut self) {
-        self.write(Some((time::now(), self.ending)));
+        self.write(Some((clock::now(), self.ending)));
     }
 }

@@ -1,5 +1,6 @@
 //! Jobs for the recording worker: the payload says what each run is to do.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde_json::{Map, Value};
 pub(crate) const KIND: &str = "script";
 
 /// What one run does. Times are in milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Act {
     /// Succeeds at once.
@@ -40,7 +41,7 @@ pub enum Act {
 }
 
 /// The payload.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub(crate) struct Script {
     /// Tells the job from all others, whatever id the pipeline gives it.
     pub(crate) tag: u64,
@@ -50,11 +51,33 @@ pub(crate) struct Script {
 }
 
 /// The result.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Hash, Serialize, Deserialize)]
 pub(crate) struct Answer {
     pub(crate) tag: u64,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) padding: String,
+}
+
+impl Answer {
+    /// Its length as JSON.
+    pub(crate) fn size(&self) -> u64 {
+        (format!(r#"{{"tag":{},"padding":""}}"#, self.tag).len() + self.padding.len()) as u64
+    }
+}
+
+/// Stands for a payload or a result, in every process of one build.
+pub(crate) fn digest(body: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    body.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Padding in which no two stretches are alike, so that a swapped or repeated chunk shows.
+pub(crate) fn noise(seed: u64, bytes: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut text: String = (0..bytes.div_ceil(16)).map(|_| format!("{:016x}", rng.u64(..))).collect();
+    text.truncate(bytes);
+    text
 }
 
 /// A job to submit. It serializes as the HTTP API takes it.
@@ -100,7 +123,7 @@ impl NewJob {
     pub fn sized(mut self, bytes: usize) -> Self {
         self.payload.padding = "x".to_owned();
         let least = serde_json::to_vec(&self.payload).expect("a script is JSON").len();
-        self.payload.padding = "x".repeat(bytes + 1 - least);
+        self.payload.padding = noise(self.payload.tag, bytes + 1 - least);
         self
     }
 
@@ -109,7 +132,7 @@ impl NewJob {
         if self.options.contains_key("key") {
             self
         } else {
-            Self { options: self.options, ..job(self.payload.acts) }
+            Self { payload: Script { tag: job([]).payload.tag, ..self.payload }, ..self }
         }
     }
 }

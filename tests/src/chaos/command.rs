@@ -1,13 +1,12 @@
-use std::{process::ExitCode, time::Instant};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use clap::{
-    Parser,
-    builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser},
-};
-use jetjobs_core::model::settings::Period;
+use clap::Parser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 
 use super::Plan;
-use crate::{Store, check::Violation};
+use crate::check::Violation;
+use crate::{Store, clock};
 
 /// Runs jobs through a pipeline while its parts are killed, frozen and cut off, then checks its promises.
 #[derive(Parser)]
@@ -30,53 +29,35 @@ struct Arguments {
     #[arg(long, value_enum, default_value_t)]
     store: Store,
     /// The queue's lease
-    #[arg(long, default_value = "4s")]
-    lease: Period,
+    #[arg(long, default_value = "4s", value_parser = |text: &str| clock::duration(text).ok_or("not a duration such as 4s"))]
+    lease: Duration,
 }
 
 /// The `jetjobs-chaos` command. It prints a table in Markdown, and exits with 1 on any violation.
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
     let Arguments { seeds, jobs, faults, nodes, store, lease } = Arguments::parse();
-    let titles = [
-        "Seed",
-        "Nodes",
-        "Jobs",
-        "Faults",
-        "Lost",
-        "Stuck",
-        "Wrong",
-        "Extra runs",
-        "Unrecorded",
-        "Unexplained",
-        "Seconds",
-    ];
-    print_row(titles.map(str::to_owned));
-    print_row(titles.map(|_| "----------:".to_owned()));
+    let titles = ["Seed", "Nodes", "Jobs", "Faults", "Extra runs", "Seconds"].map(str::to_owned);
+    let titles: Vec<_> = titles.into_iter().chain(Violation::ALL.map(|kind| format!("{kind:?}"))).collect();
+    print_row(titles.clone());
+    print_row(titles.iter().map(|_| "----------:".to_owned()));
 
-    let (mut totals, mut is_clean) = ([0; 9], true);
+    let (mut totals, mut is_clean) = (vec![0; titles.len() - 2], true);
     for (nodes, seed) in nodes.iter().flat_map(|nodes| seeds.iter().map(|seed| (*nodes, *seed))) {
         let began = Instant::now();
-        let report = super::run(Plan { seed, jobs, faults, nodes, store, lease: lease.0 }).await;
-        let figures = [
-            report.jobs,
-            report.faults,
-            report.count(Violation::Lost),
-            report.count(Violation::Stuck),
-            report.count(Violation::Wrong),
-            report.extra_runs,
-            report.unrecorded_runs,
-            report.count(Violation::Unexplained),
-            began.elapsed().as_secs() as usize,
-        ];
-        print_row([seed.to_string(), nodes.to_string()].into_iter().chain(figures.map(|n| n.to_string())));
+        let report = super::run(Plan { seed, jobs, faults, nodes, store, lease }).await;
+        let figures = [report.jobs, report.faults, report.extra_runs, began.elapsed().as_secs() as usize];
+        let figures = figures.into_iter().chain(Violation::ALL.map(|kind| report.count(kind)));
+        print_row(
+            [seed.to_string(), nodes.to_string()].into_iter().chain(figures.clone().map(|n| n.to_string())),
+        );
         totals.iter_mut().zip(figures).for_each(|(total, figure)| *total += figure);
         if !report.violations.is_empty() {
             is_clean = false;
             eprintln!("{report}");
         }
     }
-    print_row(["Total".to_owned(), String::new()].into_iter().chain(totals.map(|n| n.to_string())));
+    print_row(["Total".to_owned(), String::new()].into_iter().chain(totals.iter().map(usize::to_string)));
     if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

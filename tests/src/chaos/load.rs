@@ -1,9 +1,7 @@
 //! The submitter: bulk requests, paced to span the faults, and sent again until all are accepted.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;

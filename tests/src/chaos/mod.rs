@@ -11,10 +11,8 @@ use std::time::Duration;
 pub use command::main;
 use jetjobs_core::model::settings::Period;
 
-use crate::{
-    Rig, Service, Store,
-    check::{Report, Violation},
-};
+use crate::check::{Report, Violation};
+use crate::{Rig, Service, Store};
 
 const DISPATCHERS: usize = 2;
 const WORKERS: usize = 3;

@@ -1,13 +1,10 @@
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use jetjobs_core::model::settings::Policy;
 use uuid::Uuid;
 
-use super::Fault;
-use crate::{
-    Act, DeadReason, JobInfo, Outcome, Run, State,
-    script::{Answer, KIND, Script},
-};
+use super::{Fault, Ledger, Policy};
+use crate::script::{Answer, KIND, Script, digest};
+use crate::{Act, Api, DeadReason, JobInfo, Outcome, Run, State};
 
 /// All that is known about a pipeline that has come to rest.
 #[derive(Clone, Debug, Default)]
@@ -26,26 +23,8 @@ pub struct History {
     pub dead_letters: BTreeSet<Uuid>,
     /// The injected faults, oldest first.
     pub faults: Vec<Fault>,
-    /// The queue's settings.
-    pub policy: Policy,
-}
-
-/// What the submitter asked for and was promised.
-#[derive(Clone, Debug, Default)]
-pub struct Ledger {
-    /// The jobs that were answered with 2xx.
-    pub accepted: HashMap<Uuid, Accepted>,
-    /// The jobs that it tried to cancel.
-    pub cancelled: BTreeSet<Uuid>,
-}
-
-/// A job as it was submitted.
-#[derive(Clone, Copy, Debug)]
-pub struct Accepted {
-    /// The tag in its payload, if it is for the recording worker.
-    pub tag: Option<u64>,
-    /// Its own allowance of attempts.
-    pub max_attempts: Option<u32>,
+    /// Each queue's settings.
+    pub queues: BTreeMap<String, Policy>,
 }
 
 /// What the checker needs of a stored job.
@@ -53,50 +32,74 @@ pub struct Accepted {
 pub struct StoredJob {
     /// Its id.
     pub id: Uuid,
+    /// Its queue.
+    pub queue: String,
     /// Where it stands.
     pub state: State,
-    /// Whether it has an idempotency key.
-    pub is_keyed: bool,
+    /// Its idempotency key.
+    pub key: Option<String>,
     /// Why it is dead.
     pub dead_reason: Option<DeadReason>,
-    /// The tag in its payload. None if it is not for the recording worker, or too large for a list.
+    /// The tag in its payload, if it is for the recording worker.
     pub tag: Option<u64>,
     /// The acts in its payload.
     pub acts: Vec<Act>,
-    /// The tag in its result. Of a result too large for a list, the payload's.
-    pub result_tag: Option<u64>,
+    /// The digest of its payload, if it is for the recording worker or was no job.
+    pub payload: Option<u64>,
+    /// The digest of its result, if that has the form of the recording worker's.
+    pub result: Option<u64>,
+    /// Whether its payload or result was too large for a list, and was downloaded.
+    pub is_large: bool,
     /// When it was submitted, in microseconds since the epoch.
     pub created_at: i64,
     /// How often it has been replayed.
     pub replays: u32,
     /// The number and outcome of each run that it shows.
     pub attempts: Vec<(u32, Option<Outcome>)>,
+    /// The attempts that failed on a worker with no handler for it, which logs nothing.
+    pub unhandled: Vec<u32>,
 }
 
 impl StoredJob {
-    /// How many runs it shows as attempt `number`, with an outcome that is `wanted`.
-    pub(super) fn shown(&self, number: u32, wanted: impl Fn(Option<Outcome>) -> bool) -> usize {
-        self.attempts.iter().filter(|(shown, outcome)| *shown == number && wanted(*outcome)).count()
-    }
-}
-
-impl From<JobInfo> for StoredJob {
-    fn from(job: JobInfo) -> Self {
-        let payload = job.payload.filter(|_| job.kind == KIND);
-        let script = payload.and_then(|payload| serde_json::from_str::<Script>(payload.get()).ok());
-        let answer = job.result.and_then(|result| serde_json::from_str::<Answer>(result.get()).ok());
-        let tag = script.as_ref().map(|script| script.tag);
+    /// Takes a job from a list, and downloads the bodies that a list leaves out.
+    pub(crate) async fn load(job: JobInfo, api: &Api) -> Self {
+        let is_garbage = job.dead_reason == Some(DeadReason::Undecodable);
+        let body = async |part: &str, listed: Option<&str>, is_left_out: bool| match listed {
+            _ if job.kind != KIND && !is_garbage => Vec::new(),
+            _ if is_left_out => api.download(&format!("/v1/jobs/{}/{part}", job.id)).await,
+            listed => listed.unwrap_or_default().into(),
+        };
+        let payload =
+            body("payload", job.payload.as_ref().map(|it| it.get()), job.payload_body.is_some()).await;
+        let result = body("result", job.result.as_ref().map(|it| it.get()), job.result_body.is_some()).await;
+        let script = serde_json::from_slice::<Script>(&payload).ok().filter(|_| !is_garbage);
+        let lacked_handler = |error: &String| error.contains("no handler");
+        let unhandled = job.attempts.iter().filter(|run| run.error.as_ref().is_some_and(lacked_handler));
         Self {
             id: job.id,
             state: job.state,
-            is_keyed: job.key.is_some(),
             dead_reason: job.dead_reason,
-            tag,
+            tag: script.as_ref().map(|script| script.tag),
+            payload: if is_garbage { Some(digest(&payload)) } else { script.as_ref().map(digest) },
+            result: serde_json::from_slice::<Answer>(&result).ok().as_ref().map(digest),
+            is_large: script.is_some() && (job.payload_body.is_some() || job.result_body.is_some()),
             acts: script.map(|script| script.acts).unwrap_or_default(),
-            result_tag: if job.result_body.is_some() { tag } else { answer.map(|answer| answer.tag) },
             created_at: job.created_at.as_microsecond(),
             replays: job.replays,
             attempts: job.attempts.iter().map(|attempt| (attempt.number, attempt.outcome)).collect(),
+            unhandled: unhandled.map(|run| run.number).collect(),
+            queue: job.queue,
+            key: job.key,
         }
+    }
+
+    /// How many runs it shows as attempt `number` with this outcome.
+    pub(super) fn shown(&self, number: u32, outcome: Outcome) -> usize {
+        self.attempts.iter().filter(|shown| **shown == (number, Some(outcome))).count()
+    }
+
+    /// The tick for which a schedule submitted it.
+    pub(super) fn tick(&self) -> Option<i64> {
+        crate::clock::moment(self.key.as_ref()?.strip_prefix("cron:")?.split_once(':')?.1)
     }
 }

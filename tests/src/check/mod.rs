@@ -1,134 +1,80 @@
 //! The checker: compares what was accepted, what handlers ran, the store and the streams.
+//!
+//! Each rule is a sentence of `docs/guarantees.md`. What ran, when, and with what outcome is taken from the
+//! handlers' own log.
 
+mod attempts;
+mod case;
+mod ends;
 mod history;
-mod repeats;
+mod ledger;
+mod report;
 #[cfg(test)]
 mod tests;
+mod timing;
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-pub use history::{Accepted, History, Ledger, StoredJob};
+use case::Case;
+pub use history::{History, StoredJob};
+pub use ledger::{Ledger, Policy, Request, Sent};
+pub use report::{Report, Violation};
 use uuid::Uuid;
 
 pub use crate::fault::{Fault, Harm, Target};
-use crate::{Act, DeadReason, Ending, Run, State};
-
-const VIOLATIONS_SHOWN: usize = 20;
-
-/// The checker's verdict.
-#[derive(Debug, Default)]
-pub struct Report {
-    /// How many jobs were accepted.
-    pub jobs: usize,
-    /// How many faults were injected.
-    pub faults: usize,
-    /// How many runs no failure, snooze or replay called for, whether a fault explains them or not.
-    pub extra_runs: usize,
-    /// Those of them that attempts do not show, since the broker and the worker were both killed.
-    pub unrecorded_runs: usize,
-    /// The broken promises.
-    pub violations: Vec<(Violation, String)>,
-}
-
-/// A kind of broken promise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Violation {
-    /// A job was accepted or run, and the store does not have it.
-    Lost,
-    /// A job has not ended, or a work stream is not empty.
-    Stuck,
-    /// An extra run that no fault explains, or that the job's attempts do not show.
-    Unexplained,
-    /// An end state, result, dead letter or count that disagrees with what happened.
-    Wrong,
-}
-
-impl Report {
-    /// How many violations are of this kind.
-    pub fn count(&self, kind: Violation) -> usize {
-        self.violations.iter().filter(|(found, _)| *found == kind).count()
-    }
-
-    fn add(&mut self, kind: Violation, detail: String) {
-        self.violations.push((kind, detail));
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} violations among {} jobs", self.violations.len(), self.jobs)?;
-        let mut shown = self.violations.iter().take(VIOLATIONS_SHOWN);
-        shown.try_for_each(|(kind, detail)| write!(f, "\n{kind:?}: {detail}"))
-    }
-}
+use crate::{DeadReason, Run, State};
 
 /// Checks the history of a pipeline that has come to rest.
 pub fn check(history: &History) -> Report {
-    let mut report =
-        Report { jobs: history.ledger.accepted.len(), faults: history.faults.len(), ..Report::default() };
+    let mut report = Report::new(history);
     let mut runs: HashMap<Uuid, Vec<Run>> = HashMap::new();
     for run in &history.runs {
         runs.entry(run.job).or_default().push(*run);
     }
 
-    let (mut stored, mut tags) = (HashSet::new(), HashMap::new());
+    let mut stored = HashSet::new();
+    let mut starts: BTreeMap<&str, Vec<Run>> = BTreeMap::new();
     for job in &history.jobs {
-        let runs = runs.get(&job.id).map_or(&[][..], Vec::as_slice);
         if !stored.insert(job.id) {
             report.add(Violation::Wrong, format!("job {} is listed twice", job.id));
-        } else if let Some(twin) = job.tag.and_then(|tag| tags.insert(tag, job.id)) {
-            report.extra_runs += 1;
-            report.add(Violation::Unexplained, format!("one submission became jobs {twin} and {}", job.id));
+            continue;
         }
-        if !job.state.is_end() {
-            report.add(Violation::Stuck, format!("job {} is still {}: {job:?}, {runs:?}", job.id, job.state));
-        } else if let Err(problem) = check_end(history, job, runs) {
-            report.add(Violation::Wrong, format!("job {} is {}, but {problem}: {job:?}", job.id, job.state));
-        }
-        repeats::check(history, job, runs, &mut report);
+        let case = Case::new(history, job, runs.get(&job.id).map_or(&[], Vec::as_slice));
+        ends::check(&case, &mut report);
+        attempts::check(&case, &mut report);
+        timing::check_due(&case, &mut report);
+        timing::check_cancels(&case, &mut report);
+        starts.entry(&job.queue).or_default().extend(case.runs);
+    }
+    for (queue, runs) in starts {
+        timing::check_rate(history, queue, runs, &mut report);
     }
 
     let known = history.ledger.accepted.keys().chain(runs.keys());
     for id in known.filter(|id| !stored.contains(id)).collect::<BTreeSet<_>>() {
         report.add(Violation::Lost, format!("job {id} is not in the store; its runs: {:?}", runs.get(id)));
     }
+    check_identity(history, &mut report);
     check_totals(history, &mut report);
     report
 }
 
-/// Whether the job's end is one that its handler earned.
-fn check_end(history: &History, job: &StoredJob, runs: &[Run]) -> Result<(), &'static str> {
-    let require = |holds: bool, problem| if holds { Ok(()) } else { Err(problem) };
-    let Some(tag) = job.tag else { return Ok(()) };
-    let accepted = history.ledger.accepted.get(&job.id);
-    require(accepted.is_none_or(|accepted| accepted.tag == Some(tag)), "it has another job's payload")?;
-    let does = |wanted: fn(&Act) -> bool| !runs.is_empty() && job.acts.iter().any(wanted);
-    match (job.state, job.dead_reason) {
-        (State::Succeeded, None) => {
-            require(runs.iter().any(|run| run.ending() == Some(Ending::Succeeded)), "no run succeeded")?;
-            require(job.result_tag == Some(tag), "its result is not its handler's")
+/// One key, one submission and one message that is no job each stand for exactly one job.
+fn check_identity(history: &History, report: &mut Report) {
+    let (mut keys, mut tags, mut garbage) = (HashMap::new(), HashMap::new(), HashMap::new());
+    for job in &history.jobs {
+        let by_key = job.key.as_ref().and_then(|key| keys.insert((&job.queue, key), job.id));
+        // All the jobs of a schedule have one payload.
+        let by_tag = job.tag.filter(|_| job.tick().is_none()).and_then(|tag| tags.insert(tag, job.id));
+        let bytes = job.payload.filter(|_| job.dead_reason == Some(DeadReason::Undecodable));
+        let by_bytes = bytes.and_then(|bytes| garbage.insert(bytes, job.id));
+        if let Some(twin) = by_key.or(by_tag).or(by_bytes).filter(|twin| *twin != job.id) {
+            let detail = format!("one submission became jobs {twin} and {}, with key {:?}", job.id, job.key);
+            report.add(Violation::Doubled, detail);
         }
-        (State::Cancelled, None) => {
-            require(history.ledger.cancelled.contains(&job.id), "nobody cancelled it")
-        }
-        (State::Dead, Some(DeadReason::Exhausted)) => {
-            // Of a job whose submit went unanswered, the allowance is not known.
-            let allowed =
-                accepted.map_or(1, |accepted| accepted.max_attempts.unwrap_or(history.policy.max_attempts));
-            let is_last_failure =
-                |run: &Run| run.attempt >= allowed && run.ending() != Some(Ending::Succeeded);
-            require(runs.iter().any(is_last_failure), "it had attempts left")
-        }
-        (State::Dead, Some(DeadReason::Permanent)) => {
-            require(does(|act| matches!(act, Act::FailForGood | Act::Return(_))), "it never failed for good")
-        }
-        (State::Dead, Some(DeadReason::Crashed)) => {
-            require(does(|act| matches!(act, Act::Abort(_))), "it killed no worker")
-        }
-        _ => Err("its dead reason does not fit"),
+    }
+    for bytes in history.ledger.garbage.iter().filter(|bytes| !garbage.contains_key(bytes)) {
+        report.add(Violation::Lost, format!("no undecodable job holds the message with digest {bytes}"));
     }
 }
 

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use jetjobs_core::model::names::{DEFAULT_QUEUE, Names};
-use jetjobs_core::queues::Queues;
+use jetjobs_core::model::names::Names;
 use tokio::time::Instant;
 
 use super::Rig;
 use crate::{
     PATIENCE,
-    check::{self, History, Report, StoredJob},
+    check::{self, History, Report},
     service::Role,
     until_some,
     wait::within,
@@ -21,7 +20,7 @@ const STRAGGLERS: Duration = Duration::from_secs(10);
 impl Rig {
     /// Waits until the pipeline is at rest, and asserts that it has kept its promises.
     ///
-    /// It needs a dispatcher and a collector. Runs are judged by the `default` queue's settings.
+    /// It needs a dispatcher and a collector.
     pub async fn verify(&self) -> Report {
         let report = self.audit().await;
         assert!(report.violations.is_empty(), "{report}");
@@ -50,12 +49,10 @@ impl Rig {
         let names = connection.names();
 
         let runs = self.runs();
-        let mut jobs = Vec::new();
-        api.each_job(|job| jobs.push(StoredJob::from(job))).await;
+        let (jobs, queues) = (api.stored_jobs().await, api.policies().await);
         let filter = names.dead_letter("*", "*");
         let look = async || connection.dlq().subjects(&filter).await.ok();
         let letters = until_some("the dead letters", look).await;
-        let queues = until_some("the settings", async || Queues::follow(connection).await.ok()).await;
         let counts = api.counts().await;
         let left =
             self.work_streams().await.into_iter().map(|(name, messages, _)| (name, messages)).collect();
@@ -67,7 +64,7 @@ impl Rig {
             left,
             dead_letters: letters.keys().flat_map(|subject| Names::queue_of(subject).parse()).collect(),
             faults: self.faults.all(),
-            policy: queues.get(DEFAULT_QUEUE).policy.clone(),
+            queues,
         }
     }
 

@@ -1,0 +1,124 @@
+//! What was asked of the pipeline, and what it answered.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::script::{KIND, Script, digest};
+use crate::{State, clock};
+
+/// The submitter's log. Times are microseconds since the epoch.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    /// The jobs that were sent for the recording worker, by tag. One that got no answer may exist too.
+    pub sent: HashMap<u64, Sent>,
+    /// The jobs that were answered with 2xx, and the tags of those that are for the recording worker.
+    pub accepted: HashMap<Uuid, Option<u64>>,
+    /// The requests to cancel each job, oldest first.
+    pub cancels: HashMap<Uuid, Vec<Request>>,
+    /// The requests to replay each job, oldest first.
+    pub replays: HashMap<Uuid, Vec<Request>>,
+    /// The digests of the messages that are no jobs, and that the broker has confirmed.
+    pub garbage: Vec<u64>,
+}
+
+/// A job as it was first sent.
+#[derive(Clone, Debug, Default)]
+pub struct Sent {
+    /// The digest of its payload.
+    pub payload: u64,
+    /// Its idempotency key.
+    pub key: Option<String>,
+    /// The earliest time at which it may start.
+    pub due_at: i64,
+    /// The settings in which it differs from its queue.
+    pub policy: Policy,
+}
+
+/// A cancel or a replay.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    /// When it was sent.
+    pub asked_at: i64,
+    /// When it was answered with 2xx, and the job's state in that answer.
+    pub granted: Option<(i64, State)>,
+}
+
+/// The settings of a queue or a job. The checker reads them itself, so as not to share a mistake with the product.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// How soon a dead worker's job moves on.
+    pub lease: Duration,
+    /// The allowance of attempts.
+    pub max_attempts: Option<u32>,
+    /// How long a run may take.
+    pub timeout: Option<Duration>,
+    /// The waits between attempts. The last repeats.
+    pub backoff: Vec<Duration>,
+    /// The time from one start to the next, if there is a rate.
+    pub interval: Option<Duration>,
+}
+
+impl Ledger {
+    /// Notes a request that is about to be sent, and gives its tag if it is for the recording worker.
+    pub(crate) fn note_sent(&mut self, request: &str) -> Option<u64> {
+        let request: Value = serde_json::from_str(request).ok()?;
+        let script = Script::deserialize(&request["payload"]).ok().filter(|_| request["kind"] == KIND)?;
+        let delayed = || clock::after(clock::now(), duration(&request["delay"]).unwrap_or_default());
+        self.sent.entry(script.tag).or_insert_with(|| Sent {
+            payload: digest(&script),
+            key: request["key"].as_str().map(str::to_owned),
+            due_at: request["run_at"].as_str().and_then(clock::moment).unwrap_or_else(delayed),
+            policy: Policy::read(&request),
+        });
+        Some(script.tag)
+    }
+}
+
+impl Policy {
+    /// Reads a queue or a job in the form of the HTTP API.
+    pub(crate) fn read(settings: &Value) -> Self {
+        let interval = |rate: &str| {
+            let (count, per) = rate.split_once('/')?;
+            Some(
+                clock::duration(per).or_else(|| clock::duration(&format!("1{per}")))?
+                    / count.parse::<u32>().ok()?,
+            )
+        };
+        Self {
+            lease: duration(&settings["lease"]).unwrap_or_default(),
+            max_attempts: settings["max_attempts"].as_u64().map(|attempts| attempts as u32),
+            timeout: duration(&settings["timeout"]),
+            backoff: waits(&settings["backoff"]),
+            interval: settings["rate"].as_str().and_then(interval),
+        }
+    }
+
+    /// These settings, with those that a job has of its own.
+    pub(super) fn with(&self, own: &Self) -> Self {
+        Self {
+            max_attempts: own.max_attempts.or(self.max_attempts),
+            timeout: own.timeout.or(self.timeout),
+            backoff: if own.backoff.is_empty() { &self.backoff } else { &own.backoff }.clone(),
+            ..*self
+        }
+    }
+}
+
+fn duration(text: &Value) -> Option<Duration> {
+    clock::duration(text.as_str()?)
+}
+
+fn waits(backoff: &Value) -> Vec<Duration> {
+    const STEPS: usize = 32;
+    if let Some(list) = backoff.as_array() {
+        return list.iter().filter_map(duration).collect();
+    }
+    let factor = backoff["factor"].as_f64().unwrap_or(2.0);
+    let longest = duration(&backoff["max"]).unwrap_or(Duration::from_hours(1));
+    let next = |wait: &Duration| Some(wait.mul_f64(factor).min(longest));
+    std::iter::successors(duration(&backoff["initial"]), next).take(STEPS).collect()
+}
