@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .build import NEW, Build
 from .lab import PATIENCE_SECONDS, Lab, environment, free_port
-from .promise import expect
+from .promise import expect, expect_none
 
 
 @functools.cache
@@ -25,6 +25,7 @@ class Broker:
         self.lab = lab
         self.port = free_port()
         self.process = lab.start("broker", [nats_server(), "--config", self.configure(build)])
+        lab.push(self.check_permissions)
         lab.until("the broker is ready", lambda: "Server is ready" in self.process.said())
 
     def url(self, user: str = "operator") -> str:
@@ -39,9 +40,14 @@ class Broker:
         )
         expect(news[0].startswith("Reloaded"), news[0])
 
-    def violations(self) -> list[str]:
-        lines = self.process.said().splitlines()
-        return [f"the broker logged: {line.partition(' - ')[2]}" for line in lines if "Violation" in line]
+    def check_permissions(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        """A refusal fails a promise that has passed, and is often the cause of one that has not."""
+        refusals = re.findall(r'user:(\w+)" - (\w+) Violation - (.*)', self.process.said())
+        faults = [f"permissions.conf refused the {user}: {action} {what}" for user, action, what in refusals]
+        if error is None:
+            expect_none(faults)
+        elif faults:
+            error.add_note(faults[0])
 
     def configure(self, build: Build) -> Path:
         permissions = build.read("deploy/nats/permissions.conf")

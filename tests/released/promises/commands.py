@@ -96,6 +96,11 @@ def shell(lab: Lab, line: str, addresses: dict[str, str], status: int = 0) -> st
     return lab.run(["bash", "-euo", "pipefail", "-c", f"{strict_curl}; {line}"], addresses, status=status)
 
 
+@promise("The README's first command runs clean.")
+def demo(lab: Lab) -> None:
+    lab.run([NEW / "jetjobs", "demo"])
+
+
 # Commands in the order of their running, with the exit status of each. $DEAD is a dead job's id.
 JSON_COMMANDS = {
     "submit echo '[1]' --wait": 0,

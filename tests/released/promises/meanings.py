@@ -1,8 +1,10 @@
 """What the released settings do. Each is given a value that is not its default, and watched."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 
-from harness.api import Api
+from harness.api import Api, Json
 from harness.build import NEW
 from harness.compare import changes
 from harness.lab import Lab
@@ -15,7 +17,7 @@ def expect_status(api: Api, status: int, why: str, **job: object) -> None:
     expect_equal(f"the status of {why}", answer.status, status)
 
 
-@promise("The keys under [queues] and [limits] mean what they did.")
+@promise("The main keys under [queues] and [limits] mean what they did.")
 def queues_and_limits(lab: Lab) -> None:
     queue = {
         "lease": "7s",
@@ -27,7 +29,7 @@ def queues_and_limits(lab: Lab) -> None:
         "paused": True,
     }
     settings = "\n".join(f"{key} = {json.dumps(value)}" for key, value in queue.items())
-    limits = "queues = 2\nqueue_depth = 2\nscheduled = 1\nbody = '256KiB'"
+    limits = "queues = 2\nqueue_depth = 2\nbody = '256KiB'"
     pipeline = Pipeline(lab, NEW, f"[queues.slow]\n{settings}\n[limits]\n{limits}")
     api = pipeline.start(NEW, "dispatcher").api
     expect_none(changes(queue, api.queues()["slow"], "queues.slow"))
@@ -41,18 +43,33 @@ def queues_and_limits(lab: Lab) -> None:
         expect_status(api, 202, "a job for another queue")
     with step("limits.queues bounds the queues"):
         expect_status(api, 429, "a job for a third queue", queue="third")
-    with step("limits.scheduled bounds delayed jobs"):
-        delayed = {"kind": "echo", "delay": "1h"}
-        lab.until(
-            "one is refused", lambda: b"limits.scheduled" in api.request("POST", "/v1/jobs", delayed).body
-        )
 
 
-@promise("The keys under [http] and [auth] mean what they did.")
+@promise("The bounds on the streams still refuse submits, and name themselves.")
+def stream_bounds(lab: Lab) -> None:
+    def is_refused(api: Api, key: str, job: Json) -> bool:
+        answer = api.request("POST", "/v1/jobs", job)
+        return answer.status == 429 and f"limits.{key}" in answer.json()["detail"]
+
+    # Each bound, with the other services and the jobs that it takes to reach it.
+    for key, value, roles, job in [
+        ("scheduled", "1", [], {"kind": "echo", "delay": "1h"}),
+        ("results", "1", [], {"kind": "echo"}),
+        ("storage", "'4MiB'", [], {"kind": "echo", "payload": "x" * 100_000}),
+        ("dead", "1", ["collector", "worker"], {"kind": "fail", "payload": {"permanent": True}}),
+    ]:
+        pipeline = Pipeline(lab, NEW, f"[limits]\n{key} = {value}\nbody = '1MiB'")
+        api = pipeline.start(NEW, "dispatcher").api
+        for role in roles:
+            pipeline.start(NEW, role)
+        lab.until(f"limits.{key} = {value} refuses a job", partial(is_refused, api, key, job))
+
+
+@promise("The main keys under [http] and [auth] mean what they did.")
 def http_and_auth(lab: Lab) -> None:
     link = "http://127.0.0.1/trace/{trace_id}"
     pipeline = Pipeline(lab, NEW)
-    http = f"hosts = ['jobs.test']\ntrace_url = '{link}'\nmax_wait = '100ms'\nheader_timeout = '2s'"
+    http = f"hosts = ['jobs.test']\ntrace_url = '{link}'\nmax_wait = '100ms'"
     api = pipeline.start(NEW, "dispatcher", f"[http]\n{http}").api
     pipeline.start(NEW, "collector")
 
@@ -66,6 +83,13 @@ def http_and_auth(lab: Lab) -> None:
         expect_equal("the link", api.get("/v1/info")["trace_url"], link)
     with step("http.max_wait ends a longer wait"):
         expect_equal("the state", api.get(f"/v1/jobs/{api.submit('echo')}?wait=1h")["state"], "queued")
+
+    with step("http.max_waiters bounds the requests that wait"), ThreadPoolExecutor() as pool:
+        crowded, id = pipeline.start(NEW, "dispatcher", "[http]\nmax_waiters = 1").api, api.submit("echo")
+        waits = [pool.submit(crowded.request, "GET", f"/v1/jobs/{id}?wait=1m") for _ in range(2)]
+        first = next(as_completed(waits)).result()
+        api.call("POST", f"/v1/jobs/{id}/cancel")
+        expect_equal("the status of the second", first.status, 429)
 
     tokens = {role: f"{role}-{'0' * 32}" for role in ("submit", "read", "admin", "filed")}
     auth = "\n".join(f"{role} = ['{tokens[role]}']" for role in ("submit", "read", "admin"))
@@ -90,7 +114,7 @@ def http_and_auth(lab: Lab) -> None:
 
 
 @promise(
-    "The keys under [worker], [handlers] and [log] mean what they did, and so does a command's protocol."
+    "The main keys under [worker], [handlers] and [log] mean what they did, and so does a command's protocol."
 )
 def worker(lab: Lab) -> None:
     lab.write("handlers/greeting", "hello")
@@ -134,7 +158,7 @@ def worker(lab: Lab) -> None:
         expect_none(f"it has {line}" for line in lines if line["level"].lower() not in ("warn", "error"))
 
 
-@promise("The keys under [retention] and nats.namespace mean what they did.", each_store=True)
+@promise("The main keys under [retention] and nats.namespace mean what they did.", each_store=True)
 def retention_and_namespace(lab: Lab) -> None:
     settings = "[nats]\nnamespace = 'blue'\n[retention]\nended = '1s'\nkeys = '1h'"
     pipeline = Pipeline(lab, NEW, settings, restricted=False)

@@ -11,7 +11,7 @@ from harness.build import NEW, RELEASED
 from harness.lab import Lab
 from harness.ledger import Ledger
 from harness.pipeline import Pipeline
-from harness.promise import expect, expect_equal, expect_none, promise, step
+from harness.promise import expect, expect_equal, promise, step
 
 
 @promise("Workers and clients built on the released crate work with the new services.", each_store=True)
@@ -51,8 +51,6 @@ def rust(lab: Lab) -> None:
         id = api.submit("ledger", {"name": "paused", "fail_first": True})
         api.call("PATCH", "/v1/queues/default", {"paused": None})
         expect_equal("the attempts", len(api.reaches(id, "dead")["attempts"]), 1)
-
-    expect_none(pipeline.broker.violations())
 
 
 @promise("A handler on the released jetjobs.py works with the new worker.", each_store=True)

@@ -100,9 +100,6 @@ def opens_whole(lab: Lab) -> None:
     pipeline.start(NEW, "worker", f"{queues}\n{ledger.handler('new')}")
     check_work_goes_on(api, ids, before, ledger)
 
-    with step("the new permissions allow all of that"):
-        expect_none(pipeline.broker.violations())
-
 
 def fill(pipeline: Pipeline, api: Api, ledger: Ledger) -> dict[str, str]:
     """Gives each job's id by its name."""
@@ -149,9 +146,11 @@ def leave_events_in_broker(pipeline: Pipeline, api: Api, ledger: Ledger) -> str:
 
 def look(api: Api, ids: dict[str, str]) -> dict[str, Json]:
     """All that the API shows, except what changes with time alone."""
-    seen = {f"job `{name}`": api.job(id) for name, id in ids.items()}
-    for name in FALLING_DUE:
-        del seen[f"job `{name}`"]["state"], seen[f"job `{name}`"]["run_at"], seen[f"job `{name}`"]["error"]
+    seen: dict[str, Json] = {}
+    for name, id in ids.items():
+        with step(f"the job `{name}` is there"):
+            moving = ("state", "run_at", "error") if name in FALLING_DUE else ()
+            seen[f"job `{name}`"] = {field: it for field, it in api.job(id).items() if field not in moving}
     for name in ("large", "raw"):
         for part in ("payload", "result"):
             answer = api.call("GET", f"/v1/jobs/{ids[name]}/{part}")

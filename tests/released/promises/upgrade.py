@@ -89,9 +89,6 @@ def under_load(lab: Lab) -> None:
         expect_none(wrong_runs(ledger, jobs, load.accepted))
         expect_equal("the events set aside", api.get("/v1/stats")["set_aside"], 0)
 
-    with step("the permissions allowed all of that"):
-        expect_none(pipeline.broker.violations())
-
 
 def at_rest(api: Api) -> list[Json] | None:
     jobs = api.jobs("limit=1000")
