@@ -4,6 +4,7 @@ import re
 import shlex
 
 from . import release
+from .lab import Lab
 
 PAGES = r"README\.md|docs/.*\.md|examples/.*README\.md"
 
@@ -19,6 +20,14 @@ def shell_lines(page: str) -> list[str]:
     lines = "".join(blocks(text, "sh")).splitlines()
     prompted = re.findall(r"^\$ (.*)", "".join(blocks(text, "console")), re.MULTILINE)
     return [re.sub(r"\s+# .*", "", line) for line in lines + prompted]
+
+
+def run_line(lab: Lab, line: str, addresses: dict[str, str], status: int = 0) -> str:
+    """Runs a line of the manual, with the default addresses changed to those of our own servers."""
+    line = re.sub(r"(http://)?(localhost|127\.0\.0\.1):8080", addresses.get("JETJOBS_URL", ""), line)
+    line = line.replace("nats://127.0.0.1:4222", addresses["NATS_URL"])
+    strict_curl = 'curl() { command curl --silent --show-error --fail-with-body "$@"; }'
+    return lab.run(["bash", "-euo", "pipefail", "-c", f"{strict_curl}; {line}"], addresses, status=status)
 
 
 def jetjobs_calls(page: str) -> list[list[str]]:

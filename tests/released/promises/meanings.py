@@ -139,7 +139,9 @@ def worker(lab: Lab) -> None:
 
     with step("the worker has its queues and slots"):
         listed = api.get("/v1/workers")["workers"][0]
-        expect_equal("they", (sorted(listed["queues"]), listed["concurrency"]), (["default", "urgent"], 3))
+        expect_equal(
+            "what is listed", (sorted(listed["queues"]), listed["concurrency"]), (["default", "urgent"], 3)
+        )
     with step("a command gets its folder, its variables and the payload"):
         id = api.submit("greet", 7, queue="urgent")
         expect_equal(

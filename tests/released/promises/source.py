@@ -28,7 +28,7 @@ def docs(lab: Lab) -> None:
         for number, code in enumerate(blocks, start=1):
             # As rustdoc does, since a block may hold statements as well as items.
             name = re.sub(r"\W", "-", f"{page}-{number}")
-            lab.write(f"release/examples/examples/{name}.rs", f"#![allow(unused)] fn main() {{\n{code}}}\n")
+            lab.write(f"release/examples/examples/{name}.rs", f"#![allow(warnings)] fn main() {{\n{code}}}\n")
     check_against_new_crate(lab, "--examples")
 
 
