@@ -28,6 +28,6 @@ def shape(value: Json) -> Json:
     if isinstance(value, dict):
         return {name: shape(field) for name, field in value.items()}
     if isinstance(value, list):
-        return {"as a list": {"first item": shape(item) for item in value[:1]}}
+        return {"as a list": {"first item": shape(value[0])} if value else {}}
     names = {str: "a string", bool: "a boolean", int: "a number", float: "a number"}
     return names.get(type(value))

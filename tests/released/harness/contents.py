@@ -1,8 +1,5 @@
 """What the release puts in a store and a broker: a job in every state, and all that goes with jobs."""
 
-import sys
-
-from . import release
 from .api import Api, Json
 from .build import RELEASED
 from .ledger import Ledger
@@ -79,8 +76,7 @@ def fill(pipeline: Pipeline, api: Api, ledger: Ledger) -> dict[str, str]:
 
     raw = api.call("POST", "/v1/jobs/raw?kind=ledger", PICTURE, {"Content-Type": "image/png"})
     ids["raw"] = api.reaches(raw.json()["id"], "succeeded")["id"]
-    publisher = [sys.executable, str(release.PROGRAMS / "publisher.py"), "default"]
-    lab.start("publisher", publisher, pipeline.addresses(), talk=True).ask("this is no job")
+    pipeline.publisher().ask("this is no job")
     letters = lab.until("a message that is no job is dead", lambda: api.jobs("state=dead&kind=undecodable"))
     ids["undecodable"] = letters[0]["id"]
     return ids

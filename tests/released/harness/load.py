@@ -2,13 +2,11 @@
 
 import itertools
 import json
-import sys
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-from . import release
 from .api import Api, Json
 from .build import RELEASED
 from .pipeline import Pipeline
@@ -42,12 +40,7 @@ class Load:
             {"NATS_URL": broker.url("submitter")},
             talk=True,
         )
-        self.publisher = lab.start(
-            "plain-NATS publisher",
-            [sys.executable, release.PROGRAMS / "publisher.py", "default"],
-            {"NATS_URL": broker.url()},
-            talk=True,
-        )
+        self.publisher = pipeline.publisher()
         self.stopping = Event()
         pool = lab.enter_context(ThreadPoolExecutor())
         lab.callback(self.stopping.set)

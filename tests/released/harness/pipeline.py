@@ -1,9 +1,11 @@
 """A broker and a store, and the services of either build on them."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import release
 from .api import Api
 from .build import Build
 from .lab import Lab, Process, free_port
@@ -53,6 +55,11 @@ class Pipeline:
         self.collector = self.start(build, "collector")
         self.worker = self.start(build, "worker", worker_settings)
         return self.dispatcher.api
+
+    def publisher(self, subject: str = "jobs.inbox.default") -> Process:
+        """A plain-NATS client that publishes each line that it is asked."""
+        command = [sys.executable, str(release.PROGRAMS / "publisher.py"), subject]
+        return self.lab.start("plain-NATS publisher", command, {"NATS_URL": self.broker.url()}, talk=True)
 
     def addresses(self) -> dict[str, str]:
         """The variables by which the command line and the examples find this pipeline."""

@@ -1,4 +1,4 @@
-"""A user's plain-NATS publisher. It publishes each line of its input to a queue, and prints its sequence."""
+"""A user's plain-NATS client. It publishes each line of its input to a subject, and prints its sequence."""
 
 import asyncio
 import os
@@ -7,10 +7,10 @@ import sys
 import nats
 
 
-async def publish(queue: str) -> None:
+async def publish(subject: str) -> None:
     connection = await nats.connect(os.environ["NATS_URL"])
     while line := await asyncio.to_thread(sys.stdin.readline):
-        stored = await connection.jetstream().publish(f"jobs.inbox.{queue}", line.strip().encode())
+        stored = await connection.jetstream().publish(subject, line.strip().encode())
         print(stored.seq, flush=True)
     await connection.close()
 

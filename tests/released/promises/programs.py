@@ -99,8 +99,7 @@ def plain_nats(lab: Lab) -> None:
         printed = lab.run([sys.executable, script, "hello"], pipeline.addresses())
         expect(f"\n{printed}```" in release.read("examples/plain-nats/README.md"), f"it printed {printed!r}")
 
-    command = [sys.executable, str(release.PROGRAMS / "publisher.py"), "default"]
-    publisher = lab.start("publisher", command, pipeline.addresses(), talk=True)
+    publisher = pipeline.publisher()
 
     def publish(**fields: object) -> str:
         id = str(uuid.uuid4())
