@@ -13,10 +13,10 @@ use jetjobs_core::topology::Connection;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::backlog::Backlog;
-use crate::effects::{DeadLetters, Effects, letter};
+use crate::effects::{DeadLetters, letter};
 use crate::monitor::Condition;
-use crate::store::{Chore, Cursor, Selection, Store};
+use crate::shared::Shared;
+use crate::store::{Chore, Cursor, Selection};
 
 const LETTERS_EVERY: Duration = Duration::from_secs(30);
 const OBJECTS_EVERY: Duration = Duration::from_hours(1);
@@ -24,31 +24,20 @@ const ORPHAN_AGE: Duration = Duration::from_hours(24);
 const AT_ONCE: usize = 64;
 
 pub struct Audit {
-    store: Store,
+    shared: Arc<Shared>,
     letters: DeadLetters,
     bodies: Bodies,
-    backlog: Arc<Backlog>,
-    effects: Arc<Effects>,
 }
 
 impl Audit {
-    pub fn new(
-        connection: &Connection,
-        store: &Store,
-        backlog: &Arc<Backlog>,
-        effects: &Arc<Effects>,
-    ) -> Self {
-        let (letters, bodies) = (DeadLetters::new(connection), Bodies::new(connection));
+    pub fn new(connection: &Connection, shared: &Arc<Shared>) -> Self {
         Self {
-            store: store.clone(),
-            letters,
-            bodies,
-            backlog: Arc::clone(backlog),
-            effects: Arc::clone(effects),
+            shared: Arc::clone(shared),
+            letters: DeadLetters::new(connection),
+            bodies: Bodies::new(connection),
         }
     }
 
-    /// Audits now and then, for ever.
     pub async fn run(&self) {
         let letters = async {
             let (condition, mut foreign) = (Condition::sound("checking job-dlq"), 0);
@@ -72,13 +61,12 @@ impl Audit {
     /// `foreign` letters are of jobs that the store has never heard of. They stay: after the loss
     /// of a database, they are all that is left of those jobs.
     async fn audit_letters(&self, foreign: &mut u64) -> Result<()> {
-        let all = Selection::dead(Filter::default())?;
-        let is_settled =
-            async || self.store.chores(Uuid::nil(), Uuid::max(), 1).await.map(|left| left.is_empty());
-        let (dead, was_settled) = (self.store.count(&all).await?, is_settled().await?);
+        let (store, all) = (&self.shared.store, Selection::dead(Filter::default())?);
+        let is_settled = async || store.chores(Uuid::nil(), Uuid::max(), 1).await.map(|left| left.is_empty());
+        let (dead, was_settled) = (store.count(&all).await?, is_settled().await?);
         let letters = self.letters.count().await?;
         if letters == dead + *foreign
-            || !(was_settled && is_settled().await? && self.store.count(&all).await? == dead)
+            || !(was_settled && is_settled().await? && store.count(&all).await? == dead)
         {
             return Ok(());
         }
@@ -98,7 +86,8 @@ impl Audit {
             sequence = last.sequence;
             let jobs = letters.iter().filter_map(|letter| Record::decode(letter.payload.clone()).ok()?.job);
             let jobs: Vec<_> = jobs.filter(|job| job.check().is_ok()).collect();
-            let known = self.store.get_with_markers(&Vec::from_iter(jobs.iter().map(Job::uuid))).await?;
+            let ids = Vec::from_iter(jobs.iter().map(Job::uuid));
+            let known = self.shared.store.get_with_markers(&ids).await?;
             foreign += letters.len().saturating_sub(known.len()) as u64;
             let is_stale = |job: &&Job| known.get(&job.uuid()).is_some_and(|record| letter(record).is_none());
             self.repair(jobs.iter().filter(is_stale).map(Chore::letter).collect()).await?;
@@ -108,7 +97,7 @@ impl Audit {
     async fn write_missing_letters(&self, all: &Selection) -> Result<()> {
         let mut cursor = Cursor::FIRST;
         loop {
-            let page = self.store.list(all, cursor, AT_ONCE).await?;
+            let page = self.shared.store.list(all, cursor, AT_ONCE).await?;
             let looks = page.records.iter().filter_map(|record| record.job.as_ref()).map(|job| async move {
                 self.letters.of(job).await.map(|letter| letter.is_none().then(|| Chore::letter(job)))
             });
@@ -122,17 +111,18 @@ impl Audit {
     }
 
     async fn repair(&self, chores: Vec<Chore>) -> Result<()> {
-        self.store.update_chores(&[], &chores).await?;
-        self.effects.do_chores(&chores).await
+        self.shared.store.update_chores(&[], &chores).await?;
+        self.shared.effects.do_chores(&chores).await
     }
 
     async fn remove_orphans(&self) -> Result<()> {
         // An object's job may be waiting in job-results, however old it is.
-        let committed_until = self.backlog.lag().await?.committed_until;
+        let committed_until = self.shared.backlog.lag().await?.committed_until;
         let mut objects = self.bodies.list(None).await?;
         objects.retain(|(.., begun)| time::between(begun.as_microsecond(), committed_until) > ORPHAN_AGE);
         for objects in objects.chunks(AT_ONCE) {
-            let owners = self.store.get_many(&Vec::from_iter(objects.iter().map(|(_, id, _)| *id))).await?;
+            let owners =
+                self.shared.store.get_many(&Vec::from_iter(objects.iter().map(|(_, id, _)| *id))).await?;
             for (object, id, _) in objects {
                 if !owners.contains_key(id) {
                     tracing::info!(job_id = %id, "removing an object whose job is not stored");

@@ -10,6 +10,7 @@ mod monitor;
 mod queries;
 mod removal;
 mod retention;
+mod shared;
 mod store;
 
 use std::sync::Arc;
@@ -23,13 +24,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::audit::Audit;
-use crate::backlog::Backlog;
-use crate::effects::Effects;
 use crate::ingest::Ingest;
-use crate::metrics::Metrics;
-use crate::monitor::Monitor;
 use crate::queries::Answerer;
 use crate::retention::Retention;
+use crate::shared::Shared;
 use crate::store::Store;
 
 /// Runs a collector until `shutdown`. It waits for the database and the broker, and outlives both.
@@ -57,20 +55,18 @@ async fn serve(
     let Some((desk, connection)) = shutdown.run_until_cancelled(connect).await.transpose()? else {
         return Ok(());
     };
-    let (metrics, backlog) = (Arc::new(Metrics::new()), Arc::new(Backlog::new(connection.results())));
-    let monitor = Arc::new(Monitor::new(connection.link()));
-    let effects = Arc::new(Effects::new(&connection, store));
-    let retention = Arc::new(Retention::new(&connection, config, store, &backlog, &effects, &metrics));
-    let audit = Audit::new(&connection, store, &backlog, &effects);
-    let answerer = Arc::new(Answerer::new(store, &backlog, &effects, &monitor, &metrics));
-    let ingest = Ingest::new(&connection, store, &retention, &effects, &monitor, &metrics);
-    let probed = Arc::downgrade(&monitor);
-    health.ready_if(move || probed.upgrade().ok_or("the collector has stopped")?.readiness());
+    let shared = Arc::new(Shared::new(&connection, store));
+    let retention = Arc::new(Retention::new(&connection, config, &shared));
+    let (audit, answerer) = (Audit::new(&connection, &shared), Arc::new(Answerer::new(&shared)));
+    let ingest = Ingest::new(&connection, &shared, &retention);
+    let probed = Arc::downgrade(&shared);
+    health.ready_if(move || probed.upgrade().ok_or("the collector has stopped")?.monitor.readiness());
 
     // Every step of these is safe to cut short.
-    let (store, shutdown) = (store.clone(), shutdown.clone());
+    let shutdown = shutdown.clone();
     let mut upkeep = AbortOnDropHandle::new(tokio::spawn(async move {
-        tokio::join!(monitor.run(&store, &backlog, &metrics), effects.run(), retention.run(), audit.run());
+        let Shared { store, backlog, effects, monitor, metrics } = &*shared;
+        tokio::join!(monitor.run(store, backlog, metrics), effects.run(), retention.run(), audit.run());
     }));
     let mut queries = AbortOnDropHandle::new(tokio::spawn(answerer.run(desk)));
     let ingest = AbortOnDropHandle::new(tokio::spawn(async move { ingest.run(&shutdown).await }));

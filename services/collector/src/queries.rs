@@ -16,12 +16,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
-use crate::backlog::Backlog;
-use crate::effects::Effects;
-use crate::metrics::Metrics;
-use crate::monitor::Monitor;
 use crate::removal::{self, Removed};
-use crate::store::{Cursor, READERS, Selection, Store};
+use crate::shared::Shared;
+use crate::store::{Cursor, READERS, Selection};
 
 /// Most of these only wait, for the collector to catch up or for a connection.
 const MAX_OPEN: usize = 4096;
@@ -40,31 +37,12 @@ const TIDY_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Answerer {
     searches: Semaphore,
-    store: Store,
-    backlog: Arc<Backlog>,
-    effects: Arc<Effects>,
-    monitor: Arc<Monitor>,
-    metrics: Arc<Metrics>,
+    shared: Arc<Shared>,
 }
 
 impl Answerer {
-    pub fn new(
-        store: &Store,
-        backlog: &Arc<Backlog>,
-        effects: &Arc<Effects>,
-        monitor: &Arc<Monitor>,
-        metrics: &Arc<Metrics>,
-    ) -> Self {
-        let (backlog, effects) = (Arc::clone(backlog), Arc::clone(effects));
-        let (monitor, metrics) = (Arc::clone(monitor), Arc::clone(metrics));
-        Self {
-            searches: Semaphore::new(MAX_SEARCHES),
-            store: store.clone(),
-            backlog,
-            effects,
-            monitor,
-            metrics,
-        }
+    pub fn new(shared: &Arc<Shared>) -> Self {
+        Self { searches: Semaphore::new(MAX_SEARCHES), shared: Arc::clone(shared) }
     }
 
     /// Answers for as long as it is polled.
@@ -85,7 +63,7 @@ impl Answerer {
     async fn answer_roll_calls(&self, calls: Calls, name: Bytes) {
         let mut calls = calls.ready_chunks(MAX_OPEN);
         while let Some(calls) = calls.next().await {
-            if !self.monitor.reads.is_sound() {
+            if !self.shared.monitor.reads.is_sound() {
                 sleep(HANDICAP).await;
             }
             for call in calls {
@@ -113,14 +91,14 @@ impl Answerer {
     async fn is_spent(&self, copy: Bytes) -> Result<bool> {
         let copy = Job::decode(copy).map_err(|error| Error::invalid("job", error))?;
         let look = || async {
-            let record = self.store.get(copy.uuid()).await?;
+            let record = self.shared.store.get(copy.uuid()).await?;
             Ok::<_, Error>(record.is_some_and(|record| lifecycle::is_spent(&record, &copy)))
         };
         // What is spent stays so. Only a no must wait for the events that are on their way.
         if look().await? {
             return Ok(true);
         }
-        self.backlog.catch_up().await?;
+        self.shared.backlog.catch_up().await?;
         look().await
     }
 
@@ -129,7 +107,7 @@ impl Answerer {
         let ask =
             query.ask.ok_or_else(|| Error::invalid("ask", "is missing, or newer than this collector"))?;
         if query.caught_up {
-            self.backlog.catch_up().await?;
+            self.shared.backlog.catch_up().await?;
         }
         let is_search = match &ask {
             Ask::Get(_) | Ask::Stats(_) | Ask::PurgeSeen(_) => false,
@@ -141,16 +119,17 @@ impl Answerer {
             true => Some(timeout(SEARCH_WAIT, self.searches.acquire()).await.map_err(|_| busy())?),
             false => None,
         };
+        let store = &self.shared.store;
         Ok(match ask {
             Ask::Get(id) => {
                 let id = Uuid::from_slice(&id).map_err(|error| Error::invalid("id", error))?;
-                Answer::Page(Page { records: Vec::from_iter(self.store.get(id).await?), next: String::new() })
+                Answer::Page(Page { records: Vec::from_iter(store.get(id).await?), next: String::new() })
             }
             Ask::List(list) => Answer::Page(Box::pin(self.list(list)).await?),
             Ask::Stats(_) => Answer::Stats(Box::pin(self.stats()).await?),
-            Ask::Count(filter) => Answer::Count(Box::pin(self.store.count(&Selection::new(filter)?)).await?),
+            Ask::Count(filter) => Answer::Count(Box::pin(store.count(&Selection::new(filter)?)).await?),
             Ask::ErrorGroups(filter) => {
-                let groups = Box::pin(self.store.error_groups(&Selection::dead(filter)?)).await?;
+                let groups = Box::pin(store.error_groups(&Selection::dead(filter)?)).await?;
                 Answer::ErrorGroups(ErrorGroups { groups })
             }
             Ask::Purge(list) => Answer::Count(Box::pin(self.purge(list)).await?),
@@ -161,23 +140,23 @@ impl Answerer {
     async fn list(&self, list: List) -> Result<Page> {
         let selection = Selection::new(list.filter.unwrap_or_default())?;
         let limit = if list.limit == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(list.limit as usize) };
-        Ok(self.store.list(&selection, Cursor::parse(&list.cursor)?, limit).await?)
+        Ok(self.shared.store.list(&selection, Cursor::parse(&list.cursor)?, limit).await?)
     }
 
     async fn stats(&self) -> Result<Stats> {
         // In this order, a lag of zero means that the counts are complete.
-        let lag = self.backlog.lag().await?;
-        let (counts, set_aside) = self.store.counts().await?;
+        let lag = self.shared.backlog.lag().await?;
+        let (counts, set_aside) = self.shared.store.counts().await?;
         Ok(Stats { counts, lag_batches: lag.batches, lag_seconds: lag.oldest.as_secs_f64(), set_aside })
     }
 
     async fn purge(&self, list: List) -> Result<u64> {
         let selection = Selection::dead(list.filter.unwrap_or_default())?;
-
-        let ids = self.store.matching(&selection, MAX_PURGE.min(list.limit as usize)).await?;
+        let ids = self.shared.store.matching(&selection, MAX_PURGE.min(list.limit as usize)).await?;
         let (mut purged, deadline) = (0, Instant::now() + TIDY_PATIENCE);
         for ids in ids.chunks(PURGE_STEP) {
-            purged += self.tidy_up(removal::purge(&self.store, ids, &selection).await?, deadline).await;
+            purged +=
+                self.tidy_up(removal::purge(&self.shared.store, ids, &selection).await?, deadline).await;
         }
         Ok(purged)
     }
@@ -187,16 +166,18 @@ impl Answerer {
             return Err(Error::invalid("jobs", format!("must be at most {PURGE_STEP}")));
         }
         // A job that the store only believes to be dead may be running again already.
-        self.backlog.catch_up().await?;
-        Ok(self.tidy_up(removal::purge_seen(&self.store, seen).await?, Instant::now() + TIDY_PATIENCE).await)
+        self.shared.backlog.catch_up().await?;
+        Ok(self
+            .tidy_up(removal::purge_seen(&self.shared.store, seen).await?, Instant::now() + TIDY_PATIENCE)
+            .await)
     }
 
     /// Removes what purged jobs have left at the broker, and says how many they were.
     async fn tidy_up(&self, purged: Removed, deadline: Instant) -> u64 {
         tracing::info!("purged {} dead jobs", purged.jobs);
-        self.metrics.removed("purged", purged.jobs);
+        self.shared.metrics.removed("purged", purged.jobs);
         if Instant::now() < deadline {
-            let _ = timeout_at(deadline, self.effects.do_chores(&purged.chores)).await;
+            let _ = timeout_at(deadline, self.shared.effects.do_chores(&purged.chores)).await;
         }
         purged.jobs
     }

@@ -11,12 +11,10 @@ use jetjobs_core::topology::Connection;
 use jetjobs_runtime::Config;
 use tokio::time::sleep;
 
-use crate::backlog::Backlog;
-use crate::effects::Effects;
-use crate::metrics::Metrics;
 use crate::monitor::Condition;
 use crate::removal;
-use crate::store::{Keep, Store};
+use crate::shared::Shared;
+use crate::store::Keep;
 
 /// Ingest and retention take turns to write, so to keep up, a turn grows with what ingest has just stored.
 const SMALLEST_TURN: usize = 256;
@@ -30,34 +28,22 @@ pub struct Retention {
     pub grace: Duration,
     /// Events stored since retention last took its turn to write.
     pub ingested: AtomicUsize,
-    store: Store,
+    shared: Arc<Shared>,
     copies: Copies,
-    backlog: Arc<Backlog>,
-    effects: Arc<Effects>,
-    metrics: Arc<Metrics>,
 }
 
 impl Retention {
-    pub fn new(
-        connection: &Connection,
-        config: &Config,
-        store: &Store,
-        backlog: &Arc<Backlog>,
-        effects: &Arc<Effects>,
-        metrics: &Arc<Metrics>,
-    ) -> Self {
+    pub fn new(connection: &Connection, config: &Config, shared: &Arc<Shared>) -> Self {
         let (ended, keys) = (config.retention.ended.0, config.retention.keys.0);
         let mut lives = vec![(Keep::Ended, ended), (Keep::EndedWithKey, ended.max(keys))];
         if let Some(dead) = config.retention.dead {
             lives.extend([(Keep::Dead, dead.0), (Keep::DeadWithKey, dead.0.max(keys))]);
         }
-        let (backlog, effects, metrics) = (Arc::clone(backlog), Arc::clone(effects), Arc::clone(metrics));
-        let (store, copies) = (store.clone(), Copies::new(connection));
+        let (shared, copies) = (Arc::clone(shared), Copies::new(connection));
         let grace = ended.clamp(Duration::from_secs(5), Duration::from_hours(1));
-        Self { lives, grace, ingested: AtomicUsize::new(0), store, copies, backlog, effects, metrics }
+        Self { lives, grace, ingested: AtomicUsize::new(0), shared, copies }
     }
 
-    /// Sweeps now and then, for ever.
     pub async fn run(&self) {
         let condition = Condition::sound("removing expired jobs");
         let shortest = self.lives.iter().map(|(_, life)| *life).fold(Duration::MAX, Duration::min);
@@ -70,9 +56,9 @@ impl Retention {
     async fn sweep(&self) -> Result<()> {
         loop {
             // Late events are judged by how far ingest has come, so that a backlog makes none too late.
-            let quiet_before = before(self.backlog.lag().await?.committed_until, self.grace);
+            let quiet_before = before(self.shared.backlog.lag().await?.committed_until, self.grace);
             if !(self.expire(quiet_before).await? | self.drop_strays(quiet_before).await?) {
-                return Ok(self.store.drop_empty_lanes().await?);
+                return Ok(self.shared.store.drop_empty_lanes().await?);
             }
         }
     }
@@ -84,12 +70,12 @@ impl Retention {
         // Looked for first, so that with nothing to do, ingest is not kept waiting.
         let mut due = Vec::new();
         for (keep, cutoff) in lives.chain([(Keep::Marker, quiet_before)]).collect::<Vec<_>>() {
-            due.extend(self.store.oldest(keep, cutoff, 1).await?.pop().and(Some((keep, cutoff))));
+            due.extend(self.shared.store.oldest(keep, cutoff, 1).await?.pop().and(Some((keep, cutoff))));
         }
         if due.is_empty() {
             return Ok(false);
         }
-        let (mut transaction, mut jobs, mut has_more) = (self.store.begin().await?, Vec::new(), false);
+        let (mut transaction, mut jobs, mut has_more) = (self.shared.store.begin().await?, Vec::new(), false);
         for (keep, cutoff) in due {
             let ids = transaction.oldest(keep, cutoff, turn).await?;
             has_more |= ids.len() == turn;
@@ -99,17 +85,17 @@ impl Retention {
             }
         }
         let removed = removal::remove(transaction, &jobs, quiet_before, |_| true).await?;
-        self.metrics.removed("expired", removed.jobs);
-        self.effects.do_chores(&removed.chores).await.and(Ok(has_more))
+        self.shared.metrics.removed("expired", removed.jobs);
+        self.shared.effects.do_chores(&removed.chores).await.and(Ok(has_more))
     }
 
     /// Removes jobs that a late event has brought back, and that nothing will end. Says whether there may be more.
     async fn drop_strays(&self, quiet_before: i64) -> Result<bool> {
-        let strays = self.store.oldest(Keep::Stray, quiet_before, STRAYS_AT_ONCE).await?;
+        let strays = self.shared.store.oldest(Keep::Stray, quiet_before, STRAYS_AT_ONCE).await?;
         if strays.is_empty() {
             return Ok(false);
         }
-        let records = self.store.get_many(&Vec::from_iter(strays.iter().map(|(id, _)| *id))).await?;
+        let records = self.shared.store.get_many(&Vec::from_iter(strays.iter().map(|(id, _)| *id))).await?;
         let (mut gone, mut waiting) = (Vec::new(), Vec::new());
         for &(id, since) in &strays {
             let Some(job) = records.get(&id).and_then(|record| record.job.as_ref()) else { continue };
@@ -119,8 +105,8 @@ impl Retention {
             if may_remain { &mut waiting } else { &mut gone }.push(id);
         }
         // A job that moved on while we looked has written an event, which makes it quiet no longer.
-        self.backlog.catch_up().await?;
-        let mut transaction = self.store.begin().await?;
+        self.shared.backlog.catch_up().await?;
+        let mut transaction = self.shared.store.begin().await?;
         let waiting = transaction.older_among(&waiting, Keep::Stray, quiet_before).await?;
         transaction.restart_clocks(&waiting, time::now()).await?;
         let gone = transaction.older_among(&gone, Keep::Stray, quiet_before).await?;
@@ -130,7 +116,7 @@ impl Retention {
             transaction.delete(row.id);
         }
         transaction.commit(&[]).await?;
-        self.metrics.removed("stray", gone.len() as u64);
+        self.shared.metrics.removed("stray", gone.len() as u64);
         Ok(strays.len() == STRAYS_AT_ONCE)
     }
 }

@@ -44,7 +44,7 @@ pub async fn serve(listener: TcpListener, config: Config, shutdown: Cancellation
         let Some((connection, queues, cancellations)) = connected else { return anyhow::Ok(None) };
         let mover = Mover::new(&connection);
         let forwarder = Arc::new(Forwarder::new(&connection, &queues, &cancellations, &mover));
-        let sweeper = Sweeper::new(&connection, &queues, &cancellations, &mover, &forwarder);
+        let sweeper = Sweeper::new(&connection, &queues, &forwarder);
         let probed = Arc::clone(&forwarder);
         health.ready_if(move || probed.readiness());
         api.open(Handles::new(&connection, &queues, &mover));

@@ -20,11 +20,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::batch::Raw;
 use self::fold::Committed;
-use crate::effects::Effects;
-use crate::metrics::Metrics;
 use crate::monitor::Monitor;
 use crate::retention::Retention;
-use crate::store::{self, Reject, Store};
+use crate::shared::Shared;
+use crate::store::{self, Reject};
 
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
 /// One pull is one transaction, so this also bounds the memory that ingest takes.
@@ -44,48 +43,36 @@ pub struct Ingest {
     consumer: Consumer,
     announcer: Announcer,
     tracer: Tracer,
-    store: Store,
+    shared: Arc<Shared>,
     retention: Arc<Retention>,
-    effects: Arc<Effects>,
-    monitor: Arc<Monitor>,
-    metrics: Arc<Metrics>,
 }
 
 impl Ingest {
-    pub fn new(
-        connection: &Connection,
-        store: &Store,
-        retention: &Arc<Retention>,
-        effects: &Arc<Effects>,
-        monitor: &Arc<Monitor>,
-        metrics: &Arc<Metrics>,
-    ) -> Self {
+    pub fn new(connection: &Connection, shared: &Arc<Shared>, retention: &Arc<Retention>) -> Self {
         Self {
             consumer: Consumer::collector(connection.streams()),
             announcer: Announcer::new(connection),
             tracer: Tracer::global(),
-            store: store.clone(),
+            shared: Arc::clone(shared),
             retention: Arc::clone(retention),
-            effects: Arc::clone(effects),
-            monitor: Arc::clone(monitor),
-            metrics: Arc::clone(metrics),
         }
     }
 
     /// Stores events until `shutdown`. Fails only if the consumer cannot be made to suit.
     pub async fn run(&self, shutdown: &CancellationToken) -> anyhow::Result<()> {
         let (mut puller, mut pause) = (self.consumer.puller(), Pause::default());
+        let condition = &self.shared.monitor.consumer;
         while !shutdown.is_cancelled() {
-            if !self.monitor.consumer.is_sound() {
+            if !condition.is_sound() {
                 match shutdown.run_until_cancelled(self.consumer.reconcile()).await {
                     None => break,
                     Some(Err(error @ Error::Misconfigured(_))) => return Err(error.into()),
-                    Some(reconciled) => self.monitor.consumer.note(reconciled),
+                    Some(reconciled) => condition.note(reconciled),
                 };
             }
             let mut deliveries = Vec::new();
             if self.can_pull() {
-                self.monitor.consumer.note(puller.pull(PULL, |delivery| deliveries.push(delivery)).await);
+                condition.note(puller.pull(PULL, |delivery| deliveries.push(delivery)).await);
             }
             if !deliveries.is_empty() {
                 let (began, (events, rejects)) = (Instant::now(), batch::split(&deliveries));
@@ -105,7 +92,8 @@ impl Ingest {
 
     /// Batches are left to other collectors while the database is out of this one's reach.
     fn can_pull(&self) -> bool {
-        self.monitor.consumer.is_sound() && (self.monitor.writes.is_sound() || self.monitor.reads.is_sound())
+        let Monitor { consumer, reads, writes, .. } = &self.shared.monitor;
+        consumer.is_sound() && (writes.is_sound() || reads.is_sound())
     }
 
     async fn settle(&self, deliveries: &[Delivery], events: &[Raw], mut rejects: Vec<Reject>) {
@@ -135,16 +123,16 @@ impl Ingest {
         let (began, mut pause) = (Instant::now(), Pause::default());
         loop {
             let tried = Instant::now();
-            match fold::fold(&self.store, events, self.retention.grace).await {
+            match fold::fold(&self.shared.store, events, self.retention.grace).await {
                 Ok(committed) => {
-                    self.monitor.writes.clear();
-                    self.metrics.committed(&committed.tally, events.len(), tried.elapsed());
+                    self.shared.monitor.writes.clear();
+                    self.shared.metrics.committed(&committed.tally, events.len(), tried.elapsed());
                     self.retention.ingested.fetch_add(events.len(), Ordering::Relaxed);
                     return Ok(committed);
                 }
                 Err(error @ store::Error::Rejected(_)) => return Err(error),
                 Err(error) => {
-                    self.monitor.writes.fail(&error);
+                    self.shared.monitor.writes.fail(&error);
                     if began.elapsed() > PERSEVERE {
                         return Err(error);
                     }
@@ -164,14 +152,14 @@ impl Ingest {
         self.announcer.announce(&committed.ended).await;
         if !committed.chores.is_empty() {
             // Chores are stored, so acking without them is safe. On a full disk, only acks make room.
-            let _ = timeout(LETTER_PATIENCE, self.effects.do_chores(&committed.chores)).await;
+            let _ = timeout(LETTER_PATIENCE, self.shared.effects.do_chores(&committed.chores)).await;
         }
         committed.rejects
     }
 
     async fn set_aside(&self, rejects: &[Reject]) -> Option<()> {
-        let new = self.monitor.writes.note(self.store.set_aside(rejects).await)?;
-        self.metrics.set_aside.add(new, &[]);
+        let new = self.shared.monitor.writes.note(self.shared.store.set_aside(rejects).await)?;
+        self.shared.metrics.set_aside.add(new, &[]);
         for Reject { batch, position, reason, .. } in rejects.iter().take(LOGGED_REJECTS) {
             tracing::error!(batch, event = position, ?reason, "set an event aside");
         }

@@ -14,41 +14,25 @@ pub enum Value {
     Blob(Vec<u8>),
 }
 
-impl From<i64> for Value {
-    fn from(number: i64) -> Self {
-        Self::Int(number)
-    }
+macro_rules! values {
+    ($(|$it:ident: $from:ty| $value:expr,)*) => {$(
+        impl From<$from> for Value {
+            fn from($it: $from) -> Self {
+                $value
+            }
+        }
+    )*};
 }
 
-impl From<usize> for Value {
-    fn from(number: usize) -> Self {
-        Self::Int(number as i64)
-    }
-}
-
-impl From<State> for Value {
-    fn from(state: State) -> Self {
-        Self::Int(state as i64)
-    }
-}
-
-impl From<&str> for Value {
-    /// Postgres has no NUL in text.
-    fn from(text: &str) -> Self {
-        Self::Text(text.replace('\0', "\u{fffd}"))
-    }
-}
-
-impl From<Uuid> for Value {
-    fn from(id: Uuid) -> Self {
-        Self::Id(id)
-    }
-}
-
-impl From<Vec<u8>> for Value {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self::Blob(bytes)
-    }
+values! {
+    |number: i64| Self::Int(number),
+    |number: usize| Self::Int(number as i64),
+    |flag: bool| Self::Int(flag.into()),
+    |state: State| Self::Int(state as i64),
+    // Postgres has no NUL in text.
+    |text: &str| Self::Text(text.replace('\0', "\u{fffd}")),
+    |id: Uuid| Self::Id(id),
+    |bytes: Vec<u8>| Self::Blob(bytes),
 }
 
 /// A statement with `?` for each value. Its text is made only of literals, so nothing can be injected.

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jetjobs_core::Result;
-use jetjobs_core::flow::{Hop, Intake, Mover, Prepared};
+use jetjobs_core::flow::{Hop, Prepared};
 use jetjobs_core::lifecycle::is_spent;
 use jetjobs_core::model::names::{Names, check_name};
 use jetjobs_core::model::wire::Job;
 use jetjobs_core::query::Queries;
-use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::{Advisories, Advisory, Connection, Consumer, Delivery, Stored, Stream, Streams};
 
 use super::forwarder::Forwarder;
@@ -28,8 +28,6 @@ pub(super) struct Backstop {
     inbox: Stream,
     names: Arc<Names>,
     queues: Queues,
-    intake: Intake,
-    mover: Mover,
     queries: Queries,
     /// By keeper and subject, the last advisory that was dealt with.
     advisories_read: HashMap<(String, String), u64>,
@@ -38,21 +36,13 @@ pub(super) struct Backstop {
 }
 
 impl Backstop {
-    pub(super) fn new(
-        connection: &Connection,
-        queues: &Queues,
-        cancellations: &Cancellations,
-        mover: &Mover,
-        forwarder: &Arc<Forwarder>,
-    ) -> Self {
+    pub(super) fn new(connection: &Connection, queues: &Queues, forwarder: &Arc<Forwarder>) -> Self {
         Self {
             forwarder: Arc::clone(forwarder),
             streams: connection.streams().clone(),
             inbox: connection.inbox(),
             names: Arc::clone(connection.names()),
             queues: queues.clone(),
-            intake: Intake::new(connection, queues, cancellations),
-            mover: mover.clone(),
             queries: Queries::new(connection),
             advisories_read: HashMap::new(),
             settled_before: HashMap::new(),
@@ -74,10 +64,7 @@ impl Backstop {
                 sequence = message.sequence + 1;
                 // The subject can itself be a wildcard, and then matches its healthy neighbours.
                 if message.subject == *subject {
-                    let delivery = Delivery::from_stored(&self.inbox, message);
-                    self.mover
-                        .hop(&mut self.intake.reject(&delivery, &reason).await?, &delivery.receipt)
-                        .await?;
+                    self.forwarder.reject(&Delivery::from_stored(&self.inbox, message), &reason).await?;
                 }
             }
         }
@@ -148,13 +135,13 @@ impl Backstop {
     }
 
     async fn requeue(&self, delivery: &Delivery) -> Result<()> {
-        let mut hop = match self.intake.prepare(delivery).await? {
+        let mut hop = match self.forwarder.intake.prepare(delivery).await? {
             Prepared::Diverted(hop) => *hop,
             // A server that is killed between an ack and its removal leaves a message whose work is done.
             Prepared::Job(job) if self.has_moved_on(&job).await? => Hop::default(),
             Prepared::Job(job) => Hop::put_back(*job, delivery.count, Duration::ZERO),
         };
-        self.mover.hop(&mut hop, &delivery.receipt).await
+        self.forwarder.mover.hop(&mut hop, &delivery.receipt).await
     }
 
     async fn has_moved_on(&self, job: &Job) -> Result<bool> {

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use jetjobs_core::Result;
 use jetjobs_core::flow::{Copies, Hop, Intake, Mover, ScheduleStream, decode_envelope};
 use jetjobs_core::lifecycle::next;
 use jetjobs_core::model::time;
@@ -17,6 +16,7 @@ use jetjobs_core::queues::{Cancellations, Queues};
 use jetjobs_core::retry::Pause;
 use jetjobs_core::topology::{Connection, Consumer, Delivery, Link, Pull};
 use jetjobs_core::trace::{self, Tracer};
+use jetjobs_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -30,12 +30,12 @@ pub(crate) struct Forwarder {
     pub(super) consumer: Consumer,
     pub(super) schedule: ScheduleStream,
     pub(super) chain: Chain,
-    link: Link,
-    intake: Intake,
-    mover: Mover,
+    pub(super) intake: Intake,
+    pub(super) mover: Mover,
+    pub(super) copies: Copies,
+    pub(super) link: Link,
     cancellations: Cancellations,
     spent: SpentCheck,
-    copies: Copies,
     tracer: Tracer,
     status: Mutex<Result<(), String>>,
 }
@@ -135,7 +135,7 @@ impl Forwarder {
                 self.chain.on_alarm(&delivery.payload).await;
                 Hop::default()
             }
-            Err(error) => self.intake.reject(delivery, &error).await?,
+            Err(error) => return self.reject(delivery, &error).await,
             Ok(job) if self.cancellations.covers(&job) => Hop::end(Event::new(job, State::Cancelled)),
             Ok(job) => {
                 self.tracer.waited("delay", &job, &trace::of(&job), job.made_at());
@@ -144,5 +144,9 @@ impl Forwarder {
             }
         };
         self.mover.hop(&mut hop, &delivery.receipt).await
+    }
+
+    pub(super) async fn reject(&self, delivery: &Delivery, reason: &Error) -> Result<()> {
+        self.mover.hop(&mut self.intake.reject(delivery, reason).await?, &delivery.receipt).await
     }
 }

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetjobs_core::flow::{Copies, Mover};
-use jetjobs_core::queues::{Cancellations, Queues};
-use jetjobs_core::topology::{Bucket, Connection, Link, Streams};
+use jetjobs_core::queues::Queues;
+use jetjobs_core::topology::{Bucket, Connection, Streams};
 use jetjobs_core::{Error, Result};
 
 use super::backstop::Backstop;
@@ -19,29 +18,19 @@ const EVERY: Duration = Duration::from_secs(5);
 pub(crate) struct Sweeper {
     forwarder: Arc<Forwarder>,
     backstop: Backstop,
-    link: Link,
     streams: Streams,
     queues: Queues,
     cancels: Bucket,
-    copies: Copies,
 }
 
 impl Sweeper {
-    pub(crate) fn new(
-        connection: &Connection,
-        queues: &Queues,
-        cancellations: &Cancellations,
-        mover: &Mover,
-        forwarder: &Arc<Forwarder>,
-    ) -> Self {
+    pub(crate) fn new(connection: &Connection, queues: &Queues, forwarder: &Arc<Forwarder>) -> Self {
         Self {
             forwarder: Arc::clone(forwarder),
-            backstop: Backstop::new(connection, queues, cancellations, mover, forwarder),
-            link: connection.link(),
+            backstop: Backstop::new(connection, queues, forwarder),
             streams: connection.streams().clone(),
             queues: queues.clone(),
             cancels: connection.cancels(),
-            copies: Copies::new(connection),
         }
     }
 
@@ -56,20 +45,18 @@ impl Sweeper {
                 failures.insert(step, error);
             }
         };
-        let (mut schedule_cursor, mut cancels_cursor) = (0, 0);
+        let (forwarder, mut schedule_cursor, mut cancel_cursor) = (&self.forwarder, 0, 0);
         loop {
-            if self.link.is_connected() {
+            if forwarder.link.is_connected() {
                 note("streams", self.streams.reconcile().await);
                 note("subjects without a consumer", self.backstop.cover_subjects().await);
                 note("consumers", self.reconcile_consumers().await);
                 note("advisories", self.backstop.follow_advisories().await);
                 note("exhausted messages", self.backstop.search().await);
-                note("overdue schedules", overdue::forward(&self.forwarder, &mut schedule_cursor).await);
-                note("cron schedules", self.forwarder.chain.mend().await);
-                note(
-                    "cancellations",
-                    remove_needless(&self.cancels, &self.copies, &mut cancels_cursor).await,
-                );
+                note("overdue schedules", overdue::forward(forwarder, &mut schedule_cursor).await);
+                note("cron schedules", forwarder.chain.mend().await);
+                let removed = remove_needless(&self.cancels, &forwarder.copies, &mut cancel_cursor).await;
+                note("cancellations", removed);
             }
             tokio::time::sleep(EVERY).await;
         }
