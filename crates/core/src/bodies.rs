@@ -13,11 +13,9 @@ use crate::topology::Connection;
 /// A body up to this size travels inside messages. A record holds two, and must fit in one message.
 pub const INLINE_BYTES: usize = 128 << 10;
 
-/// The object store.
 pub struct Bodies(Objects);
 
 impl Bodies {
-    /// The bodies of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self(connection.objects())
     }

@@ -67,7 +67,6 @@ pub fn adopt(job: &mut Job, context: &Context) {
     job.tracestate = context.span().span_context().trace_state().header();
 }
 
-/// Marks the span in `context` as failed.
 pub fn fail(context: &Context, kind: &'static str, error: &str) {
     let span = context.span();
     if span.is_recording() {

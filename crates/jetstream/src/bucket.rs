@@ -42,7 +42,6 @@ impl Bucket {
         Ok(entries.into_iter().map(|entry| self.keyed(entry)).collect())
     }
 
-    /// Writes `value`, whatever was there.
     pub async fn put(&self, key: &str, value: Bytes) -> Result<()> {
         self.write(key, &[], value).await.map(drop)
     }

@@ -29,7 +29,6 @@ struct Shared {
 
 /// What a list request found.
 pub struct Listing<T> {
-    /// Those that were described.
     pub items: Vec<T>,
     /// The names of those that exist, but that no server answered for.
     pub missing: Vec<String>,
@@ -44,7 +43,6 @@ impl JetStream {
         Ok(Self { shared: Arc::new(Shared { link, confirmations }), domain: None })
     }
 
-    /// The connection.
     pub fn link(&self) -> &Link {
         &self.shared.link
     }
@@ -86,7 +84,6 @@ impl JetStream {
         decode(&reply.payload).map_err(|error| error.asking(&subject))
     }
 
-    /// Sends a request and waits for its one reply.
     pub async fn request(&self, subject: &str, request: Request, patience: Duration) -> Result<Message> {
         let exchange = async {
             self.client().send_request(subject.to_owned(), request).await.map_err(|error| {
@@ -119,7 +116,6 @@ impl JetStream {
         self.link().guarded(REQUEST_TIMEOUT, ask).await.map(|()| replies)
     }
 
-    /// The name of every stream.
     pub async fn stream_names(&self) -> Result<Vec<String>> {
         let Listing { items, missing } = self.list("STREAM.NAMES", json!({})).await?;
         Ok([items, missing].concat())

@@ -26,7 +26,6 @@ const MAX_NUMBER_DIGITS: usize = 20;
 /// JetStream's word that a message is stored.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Confirmation {
-    /// The message's sequence.
     pub seq: u64,
     /// Whether one with the same `Nats-Msg-Id` was there already.
     #[serde(default)]

@@ -5,11 +5,9 @@ use serde::de::DeserializeOwned;
 
 use crate::info::Refusal;
 
-/// The result of a request to the broker.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// JetStream's error codes that callers act on.
-#[allow(missing_docs)]
 pub mod code {
     pub const ACCOUNT_FULL: u32 = 10002;
     pub const CONSUMER_NOT_FOUND: u32 = 10014;
@@ -27,22 +25,18 @@ pub mod code {
     pub const SUBJECT_IN_FLIGHT: u32 = 10164;
 }
 
-/// A request to the broker that failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct Error {
-    /// What went wrong.
     pub cause: Cause,
     /// The request's subject, which tells an operator what permission may be missing.
     request: Option<Box<str>>,
 }
 
-/// Why a request failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Cause {
     /// No answer came. The request may have been carried out all the same.
     #[error("the broker is unavailable: {0}")]
     NoAnswer(&'static str),
-    /// Nothing listens on the subject.
     #[error(
         "the broker is unavailable: a stream or consumer is missing or has no leader, or JetStream is not \
          enabled for this account and domain"
@@ -51,7 +45,6 @@ pub enum Cause {
     /// The message was not sent, because of its size.
     #[error("the message exceeds the server's max_payload")]
     TooLarge,
-    /// JetStream said no.
     #[error("the broker refused: {} (error {})", .0.description, .0.err_code)]
     Refused(Refusal),
 }
@@ -69,7 +62,6 @@ impl Error {
         Self { request: Some(subject.into()), ..self }
     }
 
-    /// Whether JetStream refused with one of `codes`.
     pub fn is(&self, codes: &[u32]) -> bool {
         matches!(&self.cause, Cause::Refused(refusal) if codes.contains(&refusal.err_code))
     }

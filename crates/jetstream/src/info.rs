@@ -1,7 +1,5 @@
 //! The parts of the server's answers that we read. Fields that a version lacks take their default.
 
-#![allow(missing_docs, reason = "the fields are the server's")]
-
 use std::collections::BTreeMap;
 use std::time::Duration;
 

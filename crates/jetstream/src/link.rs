@@ -44,7 +44,6 @@ impl Link {
         Ok(Self { client: login.connect(options).await?, session })
     }
 
-    /// Whether the connection is up.
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
     }

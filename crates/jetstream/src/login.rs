@@ -8,7 +8,6 @@ use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr, rustls};
 
 /// Where to connect, and as whom. It has no `Debug`, since any field may hold a secret.
 #[derive(Clone, Default)]
-#[allow(missing_docs)]
 pub struct Login {
     /// One server, or several separated by commas.
     pub url: String,

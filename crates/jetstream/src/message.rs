@@ -9,11 +9,9 @@ use serde::Deserialize;
 
 /// A message that was read from a stream, past any consumer.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Stored {
     pub subject: String,
     pub sequence: u64,
-    /// When the stream stored it.
     pub time: Timestamp,
     pub headers: Headers,
     pub payload: Bytes,

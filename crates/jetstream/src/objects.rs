@@ -26,12 +26,10 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// A handle on the store of that name.
     pub fn new(jetstream: &JetStream, bucket: &str) -> Self {
         Self { stream: Stream::new(jetstream, &format!("OBJ_{bucket}")), bucket: bucket.to_owned() }
     }
 
-    /// The stream that holds it.
     pub fn stream(&self) -> &Stream {
         &self.stream
     }

@@ -10,7 +10,6 @@ pub struct Pause {
 }
 
 impl Pause {
-    /// Sleeps before the next try.
     pub async fn wait(&mut self) {
         let pause = SHORTEST.saturating_mul(1 << self.tries.min(16)).min(LONGEST);
         self.tries = self.tries.saturating_add(1);
@@ -22,7 +21,6 @@ impl Pause {
         self.tries == 0
     }
 
-    /// Starts over after a success.
     pub fn reset(&mut self) {
         self.tries = 0;
     }

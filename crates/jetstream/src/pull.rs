@@ -17,7 +17,6 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// One request for messages. It ends as soon as some have come and no more are ready.
 #[derive(Clone, Copy, Debug)]
 pub struct Pull {
-    /// At most this many messages.
     pub messages: usize,
     /// At most this many bytes of them; zero for any amount.
     pub bytes: usize,
@@ -28,13 +27,9 @@ pub struct Pull {
 /// A message that must be acked.
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    /// The subject it was published to.
     pub subject: Subject,
-    /// Its headers.
     pub headers: Headers,
-    /// Its body.
     pub payload: Bytes,
-    /// Its place in the stream.
     pub sequence: u64,
     /// When the stream stored it, in microseconds since the Unix epoch.
     pub stored_at: i64,
@@ -44,11 +39,9 @@ pub struct Delivery {
     pub pending: u64,
     /// When it was asked for. Its lease began no earlier.
     pub pulled_at: Instant,
-    /// The means to ack it.
     pub receipt: Receipt,
 }
 
-/// The means to settle one message.
 #[derive(Clone, Debug)]
 pub struct Receipt(Source);
 
@@ -130,7 +123,6 @@ pub struct Puller {
 }
 
 impl Puller {
-    /// A puller for a durable consumer of `stream`.
     pub fn new(stream: &Stream, consumer: &str) -> Self {
         let jetstream = stream.jetstream.clone();
         let subject =

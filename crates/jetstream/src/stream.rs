@@ -17,7 +17,6 @@ use crate::{Cause, Confirmation, Error, JetStream, Listing, Pause, Result, Store
 const RACE_TRIES: usize = 8;
 const SCAN_BYTES: usize = 4 << 20;
 
-/// One stream and its consumers.
 #[derive(Clone, Debug)]
 pub struct Stream {
     pub(crate) jetstream: JetStream,
@@ -30,7 +29,6 @@ impl Stream {
         Self { jetstream: jetstream.clone(), name: name.into() }
     }
 
-    /// Its name.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -50,7 +48,6 @@ impl Stream {
         self.jetstream.api(&format!("CONSUMER.{operation}.{}.{consumer}", self.name), body).await
     }
 
-    /// Its configuration and state.
     pub async fn info(&self) -> Result<StreamInfo> {
         self.api("STREAM.INFO", &Value::Null).await
     }
@@ -61,12 +58,10 @@ impl Stream {
         Ok(info.state.subjects)
     }
 
-    /// A consumer's configuration and state, if it exists.
     pub async fn consumer(&self, name: &str) -> Result<Option<ConsumerInfo>> {
         absent_on(self.consumer_api("INFO", name, &Value::Null).await, &[code::CONSUMER_NOT_FOUND])
     }
 
-    /// Every consumer.
     pub async fn consumers(&self) -> Result<Listing<ConsumerInfo>> {
         self.jetstream.list(&format!("CONSUMER.LIST.{}", self.name), json!({})).await
     }
@@ -113,7 +108,6 @@ impl Stream {
         self.get(json!({ "start_time": time, "next_by_subj": filter })).await
     }
 
-    /// The last message that matches `filter`.
     pub async fn last(&self, filter: &str) -> Result<Option<Stored>> {
         self.get(json!({ "last_by_subj": filter })).await
     }
@@ -165,7 +159,6 @@ impl Stream {
         }
     }
 
-    /// Removes every message that matches `filter`.
     pub async fn purge(&self, filter: &str) -> Result<()> {
         self.api::<IgnoredAny>("STREAM.PURGE", &json!({ "filter": filter })).await.map(drop)
     }

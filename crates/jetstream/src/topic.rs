@@ -9,7 +9,6 @@ use futures_util::stream::BoxStream;
 
 use crate::{JetStream, Result};
 
-/// One subject.
 #[derive(Clone, Debug)]
 pub struct Topic {
     jetstream: JetStream,
@@ -18,7 +17,6 @@ pub struct Topic {
 
 /// What someone has sent to a [`Topic`].
 pub struct Call {
-    /// The message's body.
     pub payload: Bytes,
     reply_to: Option<Topic>,
 }
@@ -27,7 +25,6 @@ pub struct Call {
 pub type Calls = BoxStream<'static, Call>;
 
 impl Topic {
-    /// A handle on `subject`.
     pub fn new(jetstream: &JetStream, subject: impl Into<Subject>) -> Self {
         Self { jetstream: jetstream.clone(), subject: subject.into() }
     }
@@ -56,7 +53,6 @@ impl Topic {
         Ok(replies.take_until(tokio::time::sleep(time)).map(|reply| reply.payload).collect().await)
     }
 
-    /// Subscribes.
     pub async fn listen(&self) -> Result<Calls> {
         let (messages, jetstream) =
             (self.jetstream.subscribe(self.subject.to_string()).await?, self.jetstream.clone());

@@ -36,6 +36,8 @@
 //!
 //! Spans and metrics go to OpenTelemetry's global providers, so set those before connecting.
 
+#![warn(missing_docs)]
+
 mod body;
 mod client;
 mod context;

@@ -25,7 +25,6 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// The copies in a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self {
             inbox: connection.inbox(),

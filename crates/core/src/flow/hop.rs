@@ -20,14 +20,12 @@ const USUAL_ID_BYTES: usize = 56;
 /// What must be stored before a message may be acked. The default is nothing.
 #[derive(Debug, Default)]
 pub struct Hop {
-    /// What has happened to the job.
     pub event: Option<Event>,
     /// Its next copy, unless it has ended.
     pub next: Option<Job>,
 }
 
 impl Hop {
-    /// The job has ended as `event` says.
     pub fn end(event: Event) -> Self {
         Self { event: Some(event), next: None }
     }
@@ -56,7 +54,6 @@ pub struct Mover {
 }
 
 impl Mover {
-    /// A mover for a pipeline.
     pub fn new(connection: &Connection) -> Self {
         let names = Arc::clone(connection.names());
         let events = Events::start(connection.results(), names.events());

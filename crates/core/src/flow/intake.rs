@@ -29,14 +29,12 @@ pub struct Intake {
 
 /// What a message of the inbox is for.
 pub enum Prepared {
-    /// It is a job to run.
     Job(Box<Job>),
     /// It is undecodable, cancelled, not due yet, or a resend's second copy.
     Diverted(Box<Hop>),
 }
 
 impl Intake {
-    /// An intake that goes by these settings and cancellations.
     pub fn new(connection: &Connection, queues: &Queues, cancellations: &Cancellations) -> Self {
         Self {
             queues: queues.clone(),

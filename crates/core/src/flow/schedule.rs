@@ -20,7 +20,6 @@ pub struct ScheduleStream {
 }
 
 impl ScheduleStream {
-    /// The schedule of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self { stream: connection.schedule(), names: Arc::clone(connection.names()) }
     }
@@ -59,12 +58,10 @@ impl ScheduleStream {
         Ok(move |cron: &str, tick| subjects.contains_key(&self.alarm_subject(cron, tick)))
     }
 
-    /// Removes a cron schedule's alarms.
     pub async fn clear_alarms(&self, cron: &str) -> Result<()> {
         Ok(self.stream.purge(&self.names.scheduled(&format!("cron.{cron}.*"))).await?)
     }
 
-    /// Whether what has fallen due is an alarm, and not a job.
     pub fn is_alarm(&self, due: &Delivery) -> bool {
         *due.subject == self.names.due_alarm()
     }

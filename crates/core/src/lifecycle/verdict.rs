@@ -10,46 +10,34 @@ const JITTER: f64 = 0.1;
 /// A snooze uses no attempt, so without this a handler could go round without rest.
 const SHORTEST_SNOOZE: Duration = Duration::from_millis(100);
 
-/// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The handler returned a result.
     Succeeded,
     /// The handler returned an error, or panicked.
     Failed(Retry),
-    /// The handler ran out of time.
     TimedOut,
     /// The handler asked to be called again later.
     Snoozed(Duration),
     /// The worker is stopping.
     HandedBack,
-    /// Someone cancelled the job.
     Cancelled,
 }
 
 /// When a failed job is worth another attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retry {
-    /// When its backoff says.
     Backoff,
-    /// After this long.
     After(Duration),
-    /// Never.
     Never,
 }
 
 /// What becomes of a job after a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It has succeeded.
     Succeed,
-    /// It is cancelled.
     Cancel,
-    /// It is dead.
     Dead(DeadReason),
-    /// It runs again.
     Again {
-        /// How long it waits first.
         wait: Duration,
         /// Its state meanwhile. Only `Retrying` uses an attempt.
         state: State,
@@ -59,7 +47,6 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// The state in which it leaves the job.
     pub fn state(self) -> State {
         match self {
             Self::Succeed => State::Succeeded,
@@ -108,7 +95,6 @@ pub fn decide(job: &Job, policy: &Policy, ending: Ending, has_lease: bool, chanc
     }
 }
 
-/// How long one run of `job` may take.
 pub fn timeout(job: &Job, policy: &Policy) -> Duration {
     if job.timeout_ms > 0 { Duration::from_millis(job.timeout_ms).min(Period::MAX) } else { policy.timeout }
 }

@@ -12,12 +12,10 @@ pub fn check_name(field: &str, name: &str) -> Result<()> {
     check_characters(field, name, 64, "_-")
 }
 
-/// Checks a job's kind.
 pub fn check_kind(kind: &str) -> Result<()> {
     check_characters("kind", kind, 128, "_-.:")
 }
 
-/// Checks an idempotency key.
 pub fn check_key(key: &str) -> Result<()> {
     if key.is_empty() || key.len() > MAX_KEY_BYTES || key.chars().any(char::is_control) {
         return Err(Error::invalid(
@@ -46,7 +44,6 @@ pub struct Names {
     pub results: String,
     /// The stream of jobs that must wait.
     pub schedule: String,
-    /// The stream of dead jobs.
     pub dlq: String,
     /// The stream of max-deliveries advisories.
     pub advisories: String,
@@ -54,9 +51,7 @@ pub struct Names {
     pub settings: String,
     /// The bucket of small facts about jobs and workers, such as idempotency keys.
     pub keys: String,
-    /// The bucket of cancellations.
     pub cancels: String,
-    /// The bucket of rate limiters.
     pub rates: String,
     /// The object store of large bodies.
     pub bodies: String,
@@ -64,7 +59,6 @@ pub struct Names {
 }
 
 impl Names {
-    /// The names in `namespace`.
     pub fn new(namespace: Option<&str>) -> Result<Self> {
         namespace.map(|namespace| check_name("nats.namespace", namespace)).transpose()?;
         let name =
@@ -95,7 +89,6 @@ impl Names {
         subject.rsplit('.').next().unwrap_or_default()
     }
 
-    /// Where event batches are published.
     pub fn events(&self) -> String {
         format!("{}.results", self.root)
     }

@@ -17,25 +17,19 @@ use crate::{Error, Result};
 /// A job that someone wants run. What is not set comes from its queue.
 #[derive(Clone, Debug, Default)]
 pub struct Submission {
-    /// Chooses the handler.
     pub kind: String,
-    /// The handler's input.
     pub payload: Body,
     /// The queue, if not the default one.
     pub queue: Option<String>,
     /// Makes resending safe.
     pub key: Option<String>,
-    /// How many attempts it gets.
     pub max_attempts: Option<u32>,
-    /// The waits between them.
     pub backoff: Option<Backoff>,
-    /// How long one may take.
     pub timeout: Option<Duration>,
     /// When it may start, if not at once.
     pub start: Option<Start>,
 }
 
-/// When a job may start.
 #[derive(Clone, Copy, Debug)]
 pub enum Start {
     /// This long after it is submitted.

@@ -4,12 +4,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
 
-/// The present.
 pub fn now() -> i64 {
     after(0, SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
-/// The time that lies `wait` after `time`.
 pub fn after(time: i64, wait: Duration) -> i64 {
     time.saturating_add(i64::try_from(wait.as_micros()).unwrap_or(i64::MAX))
 }

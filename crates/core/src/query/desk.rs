@@ -8,7 +8,6 @@ use crate::topology::{Calls, Connection};
 pub struct Desk {
     /// Its answer to a roll call.
     pub name: Bytes,
-    /// The roll calls.
     pub roll_calls: Calls,
     /// The queries of `query.proto`, from those who heard its name first.
     pub queries: Calls,

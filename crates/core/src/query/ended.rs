@@ -37,12 +37,11 @@ pub(super) struct Waiter<'a> {
 }
 
 impl Announcer {
-    /// The announcer of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self(connection.topic(connection.names().ended()))
     }
 
-    /// Announces these jobs. The store must have committed their ends.
+    /// The store must have committed these ends.
     pub async fn announce(&self, ids: &[Uuid]) {
         for ids in ids.chunks(IDS_PER_ANNOUNCEMENT) {
             self.0.announce(ids.iter().flat_map(|id| id.into_bytes()).collect()).await;

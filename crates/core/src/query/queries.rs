@@ -42,7 +42,6 @@ struct Shared {
 }
 
 impl Queries {
-    /// The queries of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         let names = Arc::clone(connection.names());
         Self(Arc::new(Shared {
@@ -120,7 +119,6 @@ impl Queries {
         }
     }
 
-    /// The counts by queue and state, and the collector's lag.
     pub async fn stats(&self) -> Result<Stats> {
         match self.ask(Ask::Stats(Nothing {}), false, PATIENCE).await? {
             Answer::Stats(stats) => Ok(stats),
@@ -128,7 +126,6 @@ impl Queries {
         }
     }
 
-    /// The dead jobs that match, grouped by their error.
     pub async fn error_groups(&self, filter: Filter) -> Result<Vec<ErrorGroup>> {
         match self.ask(Ask::ErrorGroups(filter), false, LONG_PATIENCE).await? {
             Answer::ErrorGroups(groups) => Ok(groups.groups),
@@ -136,7 +133,6 @@ impl Queries {
         }
     }
 
-    /// How many jobs match.
     pub async fn count(&self, filter: Filter) -> Result<u64> {
         self.ask_for_count(Ask::Count(filter)).await
     }

@@ -61,7 +61,6 @@ pub struct RunningJob {
 pub struct Roster(Topic);
 
 impl Roster {
-    /// The roster of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self(connection.topic(connection.names().workers()))
     }

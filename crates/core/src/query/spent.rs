@@ -28,7 +28,6 @@ pub struct SpentCheck {
 }
 
 impl SpentCheck {
-    /// The check of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self { topic: connection.topic(connection.names().spent()), gave_up_at: Mutex::default() }
     }

@@ -26,12 +26,10 @@ impl Mirrored for UpToReplay {
 }
 
 impl Cancellations {
-    /// Loads the cancellations, and follows them from then on.
     pub async fn follow(connection: &Connection) -> Result<Self> {
         Ok(Self(mirror(connection.cancels()).await?))
     }
 
-    /// Whether this copy of a job is cancelled.
     pub fn covers(&self, job: &Job) -> bool {
         self.0.borrow().0.get(&job.uuid()).is_some_and(|up_to| job.replay <= *up_to)
     }

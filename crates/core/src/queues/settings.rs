@@ -34,18 +34,14 @@ pub struct Queues {
 /// The pipeline's settings, as every service sees them.
 #[derive(Debug, Default)]
 pub struct Settings {
-    /// Every queue, by name.
     pub queues: BTreeMap<String, Arc<Queue>>,
     /// The bounds that the dispatcher has set.
     pub limits: Limits,
 }
 
-/// One queue's settings.
 #[derive(Debug, Default)]
 pub struct Queue {
-    /// Who said what.
     pub record: QueueRecord,
-    /// What that comes to.
     pub policy: Policy,
 }
 
@@ -66,18 +62,15 @@ impl Mirrored for Settings {
 }
 
 impl Queues {
-    /// Loads the settings, and follows them from then on.
     pub async fn follow(connection: &Connection) -> Result<Self> {
         let (bucket, streams) = (connection.settings(), connection.streams().clone());
         Ok(Self { settings: mirror(bucket.clone()).await?, bucket, streams, creating: Arc::default() })
     }
 
-    /// The settings, to read or to watch.
     pub fn settings(&self) -> &watch::Receiver<Settings> {
         &self.settings
     }
 
-    /// The pipeline's bounds.
     pub fn limits(&self) -> Limits {
         self.settings.borrow().limits.clone()
     }
@@ -87,17 +80,14 @@ impl Queues {
         self.settings.borrow().queues.get(name).cloned().unwrap_or_default()
     }
 
-    /// Whether there is such a queue.
     pub fn contains(&self, name: &str) -> bool {
         self.settings.borrow().queues.contains_key(name)
     }
 
-    /// The name of every queue.
     pub fn names(&self) -> Vec<String> {
         self.settings.borrow().queues.keys().cloned().collect()
     }
 
-    /// The consumer from which workers take a queue's jobs.
     pub fn consumer(&self, name: &str) -> Consumer {
         Consumer::queue(&self.streams, name, self.get(name).policy.clone())
     }
@@ -181,7 +171,6 @@ impl Queues {
         Ok(())
     }
 
-    /// Refuses a new queue that would be one too many.
     pub fn check_room_for(&self, name: &str) -> Result<()> {
         let settings = self.settings.borrow();
         let most = settings.limits.queues;

@@ -15,7 +15,6 @@ use crate::{Error, Result};
 /// How long a cancel waits to see its own effect in the store.
 const READ_BACK: Duration = Duration::from_secs(3);
 
-/// Cancels and replays jobs.
 pub struct Control {
     cancels: Bucket,
     queues: Queues,

@@ -15,7 +15,6 @@ use crate::{Error, Result};
 
 const DIGEST_BYTES: usize = 20;
 
-/// The reservations.
 pub struct Keys(Bucket);
 
 /// A key's reservation, and the revision at which it was read or written.
@@ -25,7 +24,6 @@ pub(super) struct Reserved {
 }
 
 impl Keys {
-    /// The reservations of a pipeline.
     pub fn new(connection: &Connection) -> Self {
         Self(connection.keys())
     }

@@ -15,7 +15,6 @@ use crate::topology::Connection;
 use crate::trace::{self, Tracer};
 use crate::{Error, Result, crash};
 
-/// Lets jobs in.
 pub struct Submitter {
     queues: Queues,
     admission: Admission,
@@ -26,16 +25,13 @@ pub struct Submitter {
     tracer: Tracer,
 }
 
-/// A job that the pipeline has accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Submitted {
-    /// Its id.
     pub id: Uuid,
     /// Whether its key had been used already, so that `id` is the earlier job's.
     pub duplicate: bool,
 }
 
-/// Where a job's trace comes from.
 #[derive(Clone, Copy, Debug)]
 pub enum Origin<'a> {
     /// The job belongs to this trace, or starts one if there is none.

@@ -15,7 +15,6 @@ const KEPT_AT_MOST: u64 = 1_000_000;
 
 /// One consumer has given up on one message.
 #[derive(Deserialize)]
-#[allow(missing_docs)]
 pub struct Advisory {
     pub consumer: String,
     pub stream_seq: u64,
@@ -24,11 +23,8 @@ pub struct Advisory {
 
 /// Where the advisories about one stream's consumers are kept.
 pub struct Advisories {
-    /// The stream that they are about.
     pub about: Stream,
-    /// The stream that keeps them.
     pub keeper: Stream,
-    /// Their subjects.
     pub filter: String,
 }
 

@@ -33,32 +33,26 @@ impl Connection {
         streams.reconcile().await.map(|()| Self(streams))
     }
 
-    /// The pipeline's names.
     pub fn names(&self) -> &Arc<Names> {
         &self.0.names
     }
 
-    /// Whether the connection is up.
     pub fn link(&self) -> Link {
         self.0.jetstream.link().clone()
     }
 
-    /// All the streams, to keep them in shape.
     pub fn streams(&self) -> &Streams {
         &self.0
     }
 
-    /// Jobs that can run now.
     pub fn inbox(&self) -> Stream {
         self.0.stream(&self.names().inbox)
     }
 
-    /// Batches of events.
     pub fn results(&self) -> Stream {
         self.0.stream(&self.names().results)
     }
 
-    /// Dead letters.
     pub fn dlq(&self) -> Stream {
         self.0.stream(&self.names().dlq)
     }

@@ -36,17 +36,14 @@ struct Existing {
 }
 
 impl Consumer {
-    /// The one from which collectors take events.
     pub fn collector(streams: &Streams) -> Self {
         Self::of_service(streams, &streams.names.results, "collector", streams.names.events())
     }
 
-    /// The one from which dispatchers take what has fallen due.
     pub fn forwarder(streams: &Streams) -> Self {
         Self::of_service(streams, &streams.names.schedule, "forwarder", streams.names.scheduled("due.*"))
     }
 
-    /// The one from which workers take a queue's jobs.
     pub(crate) fn queue(streams: &Streams, queue: &str, policy: Policy) -> Self {
         let (stream, filter) = (streams.stream(&streams.names.inbox), streams.names.queue(queue));
         Self { streams: streams.clone(), stream, name: format!("queue-{queue}"), filter, policy }
@@ -63,27 +60,22 @@ impl Consumer {
         }
     }
 
-    /// The stream that it reads.
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    /// Its name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The subjects that it reads.
     pub fn filter(&self) -> &str {
         &self.filter
     }
 
-    /// A means to take its messages.
     pub fn puller(&self) -> Puller {
         Puller::new(&self.stream, &self.name)
     }
 
-    /// Its state, unless it is missing.
     pub async fn info(&self) -> Result<Option<ConsumerInfo>> {
         Ok(self.stream.consumer(&self.name).await?)
     }

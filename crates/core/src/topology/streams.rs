@@ -25,9 +25,7 @@ const BOUNDED_BY: &str = "jetjobs.bounded-by";
 /// What the operator has configured about the streams.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
-    /// The pipeline's bounds.
     pub limits: Limits,
-    /// How long an idempotency key is kept.
     pub key_life: Duration,
 }
 
@@ -37,7 +35,6 @@ impl Default for Plan {
     }
 }
 
-/// The pipeline's streams, taken together.
 #[derive(Clone)]
 pub struct Streams {
     pub(super) jetstream: JetStream,
@@ -78,7 +75,6 @@ impl Streams {
         results.into_iter().filter_map(Result::err).min_by_key(Error::is_transient).map_or(Ok(()), Err)
     }
 
-    /// The names of the streams through which jobs pass.
     pub async fn carrying_jobs(&self) -> Result<Vec<String>> {
         let Names { inbox, results, schedule, dlq, advisories, .. } = &*self.names;
         // Another stream on this server may be the one that takes the advisories.

@@ -7,13 +7,11 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
-    /// How many queues there may be.
     pub queues: u64,
     /// Jobs ready or running in one queue.
     pub queue_depth: u64,
     /// Jobs waiting for their time, beyond which delayed jobs are refused. Retries always get in.
     pub scheduled: u64,
-    /// Dead letters.
     pub dead: u64,
     /// Event batches that the collector has not stored yet.
     pub results: u64,
@@ -38,12 +36,10 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Refuses a payload or result that is over the limit.
     pub fn check_body(&self, size: u64) -> Result<()> {
         if size > self.body.0 { Err(Error::TooLarge { size, limit: self.body.0 }) } else { Ok(()) }
     }
 
-    /// Checks that every bound can be applied.
     pub fn check(&self) -> Result<()> {
         let any = i64::MAX as u64;
         let bounds = [

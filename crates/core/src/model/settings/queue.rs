@@ -8,7 +8,6 @@ use crate::{Error, Result};
 /// What someone has said about a queue. The rest is left to the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[allow(missing_docs, reason = "the fields are those of `Policy`")]
 pub struct QueueSettings {
     pub lease: Option<Period>,
     pub max_attempts: Option<u32>,
@@ -20,7 +19,6 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
-    /// Checks every setting that is given.
     pub fn check(&self) -> Result<()> {
         if self.lease.is_some_and(|lease| !(Period::seconds(1)..=Period::seconds(3600)).contains(&lease)) {
             return Err(Error::invalid("lease", "must be between 1s and 1h"));
@@ -59,7 +57,6 @@ pub struct QueueRecord {
 }
 
 impl QueueRecord {
-    /// The settings in force.
     pub fn policy(&self) -> Policy {
         let Self { configured, live } = self;
         Policy {
@@ -79,7 +76,6 @@ impl QueueRecord {
 pub struct Policy {
     /// How soon a dead worker's jobs move on.
     pub lease: Duration,
-    /// How many attempts a job gets.
     pub max_attempts: u32,
     /// The waits between them.
     pub backoff: Backoff,

@@ -17,7 +17,6 @@ impl Period {
     /// The longest duration or delay: ten years.
     pub const MAX: Duration = Duration::from_hours(3650 * 24);
 
-    /// A whole number of seconds.
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::{names, time};
 use crate::{Error, Result};
 
-#[allow(missing_docs, clippy::all)]
+#[allow(clippy::all)]
 #[rustfmt::skip]
 mod generated;
 
@@ -55,12 +55,10 @@ impl Job {
         payload.check_content_type()
     }
 
-    /// The trace that holds its spans.
     pub fn trace_id(&self) -> Option<&str> {
         self.traceparent.get(3..35)
     }
 
-    /// When this copy was made.
     pub fn made_at(&self) -> i64 {
         if self.scheduled_at == 0 { self.created_at } else { self.scheduled_at }
     }
@@ -92,23 +90,19 @@ impl Job {
 }
 
 impl Body {
-    /// A body of JSON text.
     pub fn json(text: impl Into<Bytes>) -> Self {
         Self { inline: text.into(), ..Self::default() }
     }
 
-    /// A body of other bytes.
     pub fn raw(bytes: impl Into<Bytes>, content_type: &str) -> Self {
         let content_type = if content_type.is_empty() { "application/octet-stream" } else { content_type };
         Self { inline: bytes.into(), content_type: content_type.to_owned(), ..Self::default() }
     }
 
-    /// Whether the body is JSON text.
     pub fn is_json(&self) -> bool {
         self.content_type.is_empty()
     }
 
-    /// The body's media type.
     pub fn media_type(&self) -> &str {
         if self.is_json() { "application/json" } else { &self.content_type }
     }
@@ -130,7 +124,6 @@ impl Body {
 }
 
 impl State {
-    /// Whether a job in this state has ended.
     pub fn is_end(self) -> bool {
         matches!(self, Self::Succeeded | Self::Dead | Self::Cancelled)
     }
