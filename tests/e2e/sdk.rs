@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use jetjobs::{
-    Backoff, Body, CancellationToken, Client, Context, Error, Job, JobError, OutputError, Uuid, Worker,
+    Backoff, Body, CancellationToken, Client, Context, Error, Job, JobError, OutputError, Timestamp, Uuid,
+    Worker,
 };
 use jetjobs_tests::*;
 use reqwest::Method;
@@ -83,6 +84,16 @@ async fn a_typed_job_gives_its_output_or_says_why_not() {
     assert_eq!((misfit.dead_reason, misfit.attempts.len()), (Some(DeadReason::Permanent), 1));
     let stranger = Uuid::now_v7();
     assert_eq!(client.get(stranger).await.unwrap_err(), Error::NotFound(stranger));
+}
+
+#[tokio::test]
+async fn a_start_time_can_be_given_as_the_crates_own_timestamp() {
+    let (_rig, _api, client, _) = start().await;
+    let at = Timestamp::from_second(Timestamp::now().as_second() + 3600).unwrap();
+    let job = client.submit(Chore::Halve(8)).run_at(at).await.unwrap();
+    assert_eq!(client.get(job.id()).await.unwrap().run_at, Some(at));
+    let too_late = client.submit(Chore::Halve(8)).run_at(Timestamp::MAX).await;
+    assert!(matches!(too_late, Err(Error::Invalid { field, .. }) if field == "run_at"));
 }
 
 #[tokio::test]

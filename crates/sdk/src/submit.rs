@@ -48,10 +48,11 @@ impl<Output> Submit<Output> {
     }
 
     /// Lets the job start no sooner than this. jiff's, chrono's and time's instants all convert.
-    pub fn run_at(self, time: impl Into<SystemTime>) -> Self {
-        self.with(|job| {
-            job.start = Some(Start::At(Timestamp::try_from(time.into()).unwrap_or(Timestamp::MAX)))
-        })
+    pub fn run_at(self, time: impl TryInto<SystemTime>) -> Self {
+        match time.try_into().ok().and_then(|time| Timestamp::try_from(time).ok()) {
+            Some(time) => self.with(|job| job.start = Some(Start::At(time))),
+            None => Self { submission: Err(Error::invalid("run_at", "is out of range")), ..self },
+        }
     }
 
     /// Overrides the queue's number of attempts.
