@@ -13,7 +13,7 @@ RustPath = tuple[str, ...]
 ROOT = Path(__file__).resolve().parent.parent
 # The crates that may depend on each of these. The CLI only logs in, and hands the client to the doctor.
 MAY_DEPEND = {
-    "async-nats": {"jetstream", "doctor", "local-nats"},
+    "async-nats": {"jetstream", "doctor"},
     "jetjobs-jetstream": {"core", "doctor", "cli"},
 }
 USE = re.compile(r"^ *(pub(?:\([\w: ]+\))? )?use ([^;]+);", re.MULTILINE)

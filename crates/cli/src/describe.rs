@@ -44,10 +44,8 @@ pub fn table(jobs: &[JobInfo]) -> io::Result<()> {
             preview(&outcome(job)),
         ]
     };
-    terminal::table(
-        ["ID", "KIND", "QUEUE", "STATE", "ATTEMPTS", "AGE", "RESULT OR ERROR"],
-        jobs.iter().map(row),
-    )
+    let header = ["ID", "KIND", "QUEUE", "STATE", "ATTEMPTS", "AGE", "RESULT OR ERROR"];
+    terminal::table(header, jobs.iter().map(row))
 }
 
 /// All about one job.
@@ -79,10 +77,8 @@ pub fn page(job: &JobInfo) -> io::Result<()> {
         return Ok(());
     }
     terminal::line("")?;
-    terminal::table(
-        ["ATTEMPT", "WORKER", "STARTED", "TOOK", "OUTCOME", "ERROR"],
-        job.attempts.iter().map(attempt),
-    )
+    let header = ["ATTEMPT", "WORKER", "STARTED", "TOOK", "OUTCOME", "ERROR"];
+    terminal::table(header, job.attempts.iter().map(attempt))
 }
 
 fn attempt(attempt: &Attempt) -> [String; 6] {

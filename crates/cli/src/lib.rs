@@ -110,9 +110,8 @@ fn definition() -> clap::Command {
         if !WITHOUT_DISPATCHER.contains(&command.get_name()) {
             return command;
         }
-        command.mut_args(
-            |arg| if Target::OPTIONS.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg },
-        )
+        let is_target = |arg: &clap::Arg| Target::OPTIONS.contains(&arg.get_id().as_str());
+        command.mut_args(|arg| if is_target(&arg) { arg.hide(true) } else { arg })
     })
 }
 

@@ -54,9 +54,8 @@ impl Acks {
     /// Everything that has arrived so far.
     pub fn drain(&mut self) -> Vec<Ack> {
         // Tokio's fairness budget would otherwise end this early, and an ack would be dated later than it came.
-        let arrived = std::iter::from_fn(|| {
-            tokio::task::unconstrained(self.subscribers.next()).now_or_never().flatten()
-        });
+        let next = || tokio::task::unconstrained(self.subscribers.next()).now_or_never().flatten();
+        let arrived = std::iter::from_fn(next);
         arrived.filter_map(|message| parse(&message.subject, &message.payload, &self.domain)).collect()
     }
 }
@@ -71,25 +70,16 @@ fn parse(subject: &str, body: &[u8], domain: &str) -> Option<Ack> {
     let number = |offset: usize| tokens.get(first + offset)?.parse().ok();
     let kind = match body.trim_ascii() {
         b"+WPI" => Kind::InProgress,
-        b"-NAK" => Kind::Nak,
-        nak if nak.starts_with(b"-NAK") => {
-            if nak.iter().any(|byte| (b'1'..=b'9').contains(byte)) {
-                Kind::DelayedNak
-            } else {
-                Kind::Nak
-            }
+        nak if nak.starts_with(b"-NAK") && nak.iter().any(|byte| matches!(byte, b'1'..=b'9')) => {
+            Kind::DelayedNak
         }
+        nak if nak.starts_with(b"-NAK") => Kind::Nak,
         b"" | b"+ACK" | b"+OK" => Kind::Done,
         other if other.starts_with(b"+TERM") || other.starts_with(b"+NXT") => Kind::Done,
         _ => return None,
     };
-    Some(Ack {
-        kind,
-        deliveries: number(0)?,
-        stream_seq: number(1)?,
-        consumer_seq: number(2)?,
-        stored: number(3),
-    })
+    let (deliveries, stream_seq, consumer_seq) = (number(0)?, number(1)?, number(2)?);
+    Some(Ack { kind, deliveries, stream_seq, consumer_seq, stored: number(3) })
 }
 
 #[cfg(test)]

@@ -7,6 +7,9 @@ use serde::Deserialize;
 
 use crate::{Domain, Origin, Result};
 
+/// The most messages that one search reads.
+pub(crate) const MAX_MESSAGES: usize = 100_000;
+
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub(crate) struct Advisory {
     pub stream_seq: u64,
@@ -26,34 +29,24 @@ impl Advisory {
     }
 
     /// The message that it is about, unless that is gone.
-    pub async fn resolve(
-        &self,
-        domain: &Domain,
-        stream: &str,
-        consumer: &str,
-    ) -> Result<Option<(Origin, Stored)>> {
-        let message = domain.message(stream, self.stream_seq).await?;
+    pub async fn resolve(&self, domain: &Domain, by: &ConsumerInfo) -> Result<Option<(Origin, Stored)>> {
+        let message = domain.message(&by.stream_name, self.stream_seq).await?;
         // A recreated stream uses its sequences again.
-        Ok(message.filter(|message| message.time <= self.timestamp).map(|message| {
-            let origin = Origin::of(stream, consumer, &message);
-            (
-                Origin { deliveries: Some(self.deliveries), given_up_at: Some(self.timestamp), ..origin },
-                message,
-            )
-        }))
+        let message = message.filter(|message| message.time <= self.timestamp);
+        Ok(message.map(|message| (self.complete(Origin::of(by, &message)), message)))
+    }
+
+    pub fn complete(&self, origin: Origin) -> Origin {
+        Origin { deliveries: Some(self.deliveries), given_up_at: Some(self.timestamp), ..origin }
     }
 }
 
-/// The first `limit` advisories about this consumer, or `None` if no stream captures them.
-pub(crate) async fn captured(
-    domain: &Domain,
-    consumer: &ConsumerInfo,
-    limit: usize,
-) -> Result<Option<Vec<Advisory>>> {
+/// The first [`MAX_MESSAGES`] advisories about this consumer, or `None` if no stream captures them.
+pub(crate) async fn captured(domain: &Domain, consumer: &ConsumerInfo) -> Result<Option<Vec<Advisory>>> {
     let subject = subject(&consumer.stream_name, &consumer.name);
     let Some(stream) = domain.jetstream.stream_capturing(&subject).await? else { return Ok(None) };
     let (mut found, mut from) = (Vec::new(), 1);
-    while found.len() < limit
+    while found.len() < MAX_MESSAGES
         && let Some(message) = domain.next_on(&stream, &[&subject], from).await?
     {
         from = message.sequence + 1;

@@ -13,9 +13,7 @@ use crate::{DEAD_LETTERS, Domain, Error, Origin, Outcome, Result};
 
 /// A copy of a message that a consumer gave up on.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct DeadLetter {
-    /// Where it came from.
     pub origin: Origin,
     /// The copy. Its sequence is the dead letter's id.
     pub message: Stored,
@@ -36,9 +34,7 @@ impl DeadLetter {
 /// Narrows dead letters down by their origin. The default matches all.
 #[derive(Clone, Debug, Default)]
 pub struct DeadLetterFilter {
-    /// Only from this stream.
     pub stream: Option<String>,
-    /// Only from consumers of this name.
     pub consumer: Option<String>,
 }
 
@@ -79,7 +75,6 @@ impl DeadLetters {
         }
     }
 
-    /// The dead letter with this id.
     pub async fn get(&self, id: u64) -> Result<DeadLetter> {
         let message = if_present(self.0.domain().message(DEAD_LETTERS, id).await)?.flatten();
         message.and_then(DeadLetter::read).ok_or_else(|| Error::NotFound(format!("dead letter {id}")))

@@ -13,20 +13,12 @@ const STREAMS_AT_ONCE: usize = 16;
 const CONSUMERS_AT_ONCE: usize = 32;
 const IGNORE_KEY: &str = "jetjobs.ignore";
 
-/// What to examine.
+/// What to examine. A stream comes with its consumers, and a consumer with its stream.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Scope {
-    /// Every stream of the account, and their consumers.
     All,
-    /// These streams, and their consumers.
     Streams(Vec<String>),
-    /// One consumer, and its stream.
-    Consumer {
-        /// The stream's name.
-        stream: String,
-        /// The consumer's name.
-        consumer: String,
-    },
+    Consumer { stream: String, consumer: String },
 }
 
 /// Finds what is wrong. It only reads, and takes about two seconds where a consumer is busy.
@@ -70,10 +62,17 @@ async fn examine(
     options: &Options,
 ) -> Result<(Vec<Finding>, usize)> {
     let stream: StreamInfo = domain.stream(name).await?;
-    let Listing { items: consumers, missing } = domain.consumers(name).await?;
+    let Listing { items: consumers, missing } = domain.at(name)?.consumers().await?;
     let in_scope = consumers.iter().filter(|consumer| only.is_none_or(|only| only == consumer.name));
-    let examinations: Vec<_> =
-        in_scope.map(|it| examine_consumer(domain, &stream, it, &consumers, options)).collect();
+    let (info, siblings) = (&stream, &consumers);
+    let examinations = in_scope.map(|consumer| async move {
+        let checked = if_present(checks::consumer(domain, info, consumer, siblings, options).await);
+        let failed = |error| vec![unreadable(name, Some(&consumer.name), &error)];
+        let mut findings = checked.map_or_else(failed, Option::unwrap_or_default);
+        findings.retain(|finding| !is_ignored(finding, &consumer.config.metadata));
+        findings
+    });
+    let examinations: Vec<_> = examinations.collect();
     let (own, of_consumers) = tokio::join!(
         checks::stream(domain, &stream, &consumers),
         stream::iter(examinations).buffer_unordered(CONSUMERS_AT_ONCE).collect::<Vec<_>>()
@@ -91,25 +90,9 @@ async fn examine(
     Ok((findings, examined))
 }
 
-async fn examine_consumer(
-    domain: &Domain,
-    stream: &StreamInfo,
-    consumer: &ConsumerInfo,
-    siblings: &[ConsumerInfo],
-    options: &Options,
-) -> Vec<Finding> {
-    let mut findings = match if_present(checks::consumer(domain, stream, consumer, siblings, options).await) {
-        Ok(findings) => findings.unwrap_or_default(),
-        Err(error) => vec![unreadable(stream.name(), Some(&consumer.name), &error)],
-    };
-    findings.retain(|finding| !is_ignored(finding, &consumer.config.metadata));
-    findings
-}
-
 fn is_ignored(finding: &Finding, metadata: &Metadata) -> bool {
-    metadata
-        .get(IGNORE_KEY)
-        .is_some_and(|codes| codes.split(',').any(|code| code.trim().parse() == Ok(finding.code)))
+    let mut ignored = metadata.get(IGNORE_KEY).into_iter().flat_map(|codes| codes.split(','));
+    ignored.any(|code| code.trim().parse() == Ok(finding.code))
 }
 
 fn unreadable(stream: &str, consumer: Option<&str>, error: &Error) -> Finding {

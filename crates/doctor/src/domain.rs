@@ -1,12 +1,11 @@
 //! The JetStream domain that is being examined. Names come from users here, and what is missing is an error.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Request;
 use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo, Version, parse_version};
-use jetjobs_jetstream::{JetStream, Listing, Stored, Stream, absent_on, code, decode};
+use jetjobs_jetstream::{JetStream, Stored, Stream, absent_on, code, decode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -44,7 +43,7 @@ impl Domain {
     /// Its name, which may be empty.
     pub(crate) async fn name(&self) -> Result<&str> {
         let ask = async || {
-            let account: Value = self.call("INFO", Value::Null).await?;
+            let account: Value = self.jetstream.api("INFO", &Value::Null).await?;
             Ok::<_, Error>(account["domain"].as_str().unwrap_or_default().to_owned())
         };
         Ok(self.name.get_or_try_init(ask).await?)
@@ -79,10 +78,6 @@ impl Domain {
         Ok(Stream::new(&self.jetstream, token(stream)?))
     }
 
-    pub(crate) async fn call<T: DeserializeOwned>(&self, operation: &str, body: Value) -> Result<T> {
-        Ok(self.jetstream.api(operation, &body).await?)
-    }
-
     /// Publishes, and reads the answer.
     pub(crate) async fn exchange<T: DeserializeOwned>(&self, subject: &str, request: Request) -> Result<T> {
         Ok(decode(&self.jetstream.request(subject, request, PATIENCE).await?.payload)?)
@@ -96,20 +91,12 @@ impl Domain {
 
     pub(crate) async fn consumer<T: DeserializeOwned>(&self, stream: &str, name: &str) -> Result<T> {
         let info = self.at(stream)?.consumer_api("INFO", token(name)?, &Value::Null).await;
-        if_present(info.map_err(Error::from))?
-            .ok_or_else(|| Error::NotFound(format!("consumer {name} of stream {stream}")))
+        let info = absent_on(info, &[code::STREAM_NOT_FOUND, code::CONSUMER_NOT_FOUND])?;
+        info.ok_or_else(|| Error::NotFound(format!("consumer {name} of stream {stream}")))
     }
 
     pub(crate) async fn refresh(&self, consumer: &ConsumerInfo) -> Result<ConsumerInfo> {
         self.consumer(&consumer.stream_name, &consumer.name).await
-    }
-
-    pub(crate) async fn consumers(&self, stream: &str) -> Result<Listing<ConsumerInfo>> {
-        Ok(self.at(stream)?.consumers().await?)
-    }
-
-    pub(crate) async fn subject_counts(&self, stream: &str, filter: &str) -> Result<BTreeMap<String, u64>> {
-        Ok(self.at(stream)?.subjects(filter).await?)
     }
 
     /// Creates a stream unless it exists. Then it only gains the one subject of `config`, beside those that

@@ -1,34 +1,23 @@
 use jetjobs_jetstream::{Cause, code};
 
-/// The result of everything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an operation did not happen.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
-    /// No stream or consumer can have this name.
     #[error(
         "{0:?} cannot be the name of a stream or consumer: use 1 to 255 characters, without spaces or any of . * > / \\"
     )]
     InvalidName(String),
-    /// The stream, consumer or message that was asked for does not exist.
     #[error("{0} does not exist")]
     NotFound(String),
     /// Going on would lose work or repeat it. The text says what to do instead.
     #[error("{0}")]
     Refused(String),
-    /// A request failed.
     #[error(transparent)]
     Request(jetjobs_jetstream::Error),
     /// What the server answered does not say that it was done.
     #[error("no usable answer to {request}: {cause}")]
-    NoAnswer {
-        /// The subject of the request.
-        request: String,
-        /// What happened instead.
-        cause: String,
-    },
+    NoAnswer { request: String, cause: String },
 }
 
 impl From<jetjobs_jetstream::Error> for Error {

@@ -1,15 +1,16 @@
 //! What a diagnosis consists of.
 
-use std::fmt;
 use std::time::Duration;
 
+use derive_more::Display;
 use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
-/// Everything that [`diagnose`](crate::diagnose) found.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[non_exhaustive]
+/// What the doctor found.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
+#[schema(as = Diagnosis)]
 pub struct Report {
     /// The gravest first.
     pub findings: Vec<Finding>,
@@ -19,20 +20,15 @@ pub struct Report {
     pub consumers: usize,
 }
 
-impl Report {
-    /// The gravest severity among the findings, if there are any.
-    pub fn worst(&self) -> Option<Severity> {
-        self.findings.iter().map(|finding| finding.severity).max()
-    }
-}
-
-/// One thing that is wrong. Its texts quote names and subjects from the server: escape them for display.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[non_exhaustive]
+/// One thing that is wrong.
+// Its texts quote names and subjects from the server: escape them for display.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub struct Finding {
-    /// What kind of thing.
+    /// What kind of thing, such as `stuck-messages`.
+    #[schema(value_type = String)]
     pub code: Code,
-    /// How much it matters.
+    /// `note`, `warning` or `problem`.
+    #[schema(value_type = String)]
     pub severity: Severity,
     /// The stream concerned.
     pub stream: String,
@@ -42,16 +38,17 @@ pub struct Finding {
     pub count: Option<u64>,
     /// What is wrong, with the evidence.
     pub message: String,
-    /// What to do about it on this server.
+    /// What to do about it.
     pub fix: String,
     /// Where the fix is an update in place: the fields to set in the consumer's or stream's configuration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
     pub change: Option<Value>,
 }
 
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Severity {
     /// Worth knowing, and often meant.
     Note,
@@ -61,10 +58,9 @@ pub enum Severity {
     Problem,
 }
 
-/// The kinds of finding. They print and serialise in kebab case.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
+#[display(rename_all = "kebab-case")]
 pub enum Code {
     /// Messages used up `max_deliver` and will not be delivered again.
     StuckMessages,
@@ -108,38 +104,10 @@ pub enum Code {
     Unreadable,
 }
 
-impl fmt::Display for Code {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl std::str::FromStr for Code {
-    type Err = serde::de::value::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(text))
-    }
-}
-
 impl Finding {
     pub(crate) fn new(severity: Severity, code: Code, stream: &str, message: String, fix: String) -> Self {
-        Self {
-            code,
-            severity,
-            stream: stream.to_owned(),
-            consumer: None,
-            count: None,
-            message,
-            fix,
-            change: None,
-        }
+        let stream = stream.to_owned();
+        Self { code, severity, stream, consumer: None, count: None, message, fix, change: None }
     }
 
     pub(crate) fn count(self, count: u64) -> Self {
@@ -164,10 +132,8 @@ impl Examined for StreamInfo {
 
 impl Examined for ConsumerInfo {
     fn finding(&self, severity: Severity, code: Code, message: String, fix: String) -> Finding {
-        Finding {
-            consumer: Some(self.name.clone()),
-            ..Finding::new(severity, code, &self.stream_name, message, fix)
-        }
+        let finding = Finding::new(severity, code, &self.stream_name, message, fix);
+        Finding { consumer: Some(self.name.clone()), ..finding }
     }
 }
 
@@ -178,5 +144,13 @@ pub(crate) fn spell(duration: Duration) -> String {
         seconds @ 0..600 => format!("{seconds}s"),
         seconds @ 600..36_000 => format!("{}m", seconds / 60),
         seconds => format!("{}h", seconds / 3600),
+    }
+}
+
+impl std::str::FromStr for Code {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jetjobs_jetstream::info::{ConsumerInfo, StreamInfo};
-use jetjobs_jetstream::{Pull, Puller};
+use jetjobs_jetstream::{Pull, Puller, code};
 use serde_json::json;
 
 use crate::advisory::{self, Advisory};
@@ -30,7 +30,8 @@ pub struct Guard {
     leaves: (Leaves, Instant),
     stream: StreamInfo,
     consumer: ConsumerInfo,
-    source: String,
+    /// The stream from which advisories are read.
+    pub source: String,
     reader: String,
     remove_originals: bool,
     /// Set by silence or an error, either of which may mean that something the guard needs was deleted.
@@ -39,13 +40,10 @@ pub struct Guard {
 
 /// What a guard did about one advisory.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Guarded {
-    /// The sequence of the message that was given up on.
     pub sequence: u64,
     /// The message's particulars, unless it was gone.
     pub origin: Option<Origin>,
-    /// What became of it.
     pub outcome: Outcome,
 }
 
@@ -69,11 +67,6 @@ impl Guard {
         Ok(guard)
     }
 
-    /// The stream from which advisories are read.
-    pub fn source(&self) -> &str {
-        &self.source
-    }
-
     /// Why this guard may catch less than its user expects.
     pub fn caveat(&self) -> Option<String> {
         if !self.consumer.gives_up() {
@@ -92,9 +85,8 @@ impl Guard {
             }
             self.in_doubt = true;
             let mut pulled = None;
-            Puller::new(&self.domain.at(&self.source)?, &self.reader)
-                .pull(PULL, |it| pulled = Some(it))
-                .await?;
+            let source = self.domain.at(&self.source)?;
+            Puller::new(&source, &self.reader).pull(PULL, |it| pulled = Some(it)).await?;
             let Some(delivery) = pulled else { continue };
             if self.leaves.1.elapsed() > TRUST_LEAVES_FOR {
                 self.leaves = (Leaves::new(self.domain.clone()), Instant::now());
@@ -125,9 +117,7 @@ impl Guard {
 
     async fn copy(&self, advisory: Advisory) -> Result<Guarded> {
         let sequence = advisory.stream_seq;
-        let Some((origin, message)) =
-            advisory.resolve(&self.domain, self.stream.name(), &self.consumer.name).await?
-        else {
+        let Some((origin, message)) = advisory.resolve(&self.domain, &self.consumer).await? else {
             return Ok(Guarded { sequence, origin: None, outcome: Outcome::Gone });
         };
         let outcome =
@@ -170,12 +160,10 @@ impl Guard {
             "max_ack_pending": -1,
         });
         match self.domain.create_durable(&self.source, &self.reader, &config).await {
-            Err(error) if error.is(jetjobs_jetstream::code::FILTER_NOT_UNIQUE) => {
-                Err(Error::Refused(format!(
-                    "these advisories go to the WorkQueue stream {}, where another consumer already takes them",
-                    self.source
-                )))
-            }
+            Err(error) if error.is(code::FILTER_NOT_UNIQUE) => Err(Error::Refused(format!(
+                "these advisories go to the WorkQueue stream {}, where another consumer already takes them",
+                self.source
+            ))),
             other => other,
         }
     }

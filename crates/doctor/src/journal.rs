@@ -5,8 +5,7 @@
 //! window is two minutes, and a restart empties it.
 
 use async_nats::Request;
-use jetjobs_jetstream::decode;
-use jiff::Timestamp;
+use jetjobs_jetstream::{Stored, decode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -27,17 +26,9 @@ pub(crate) struct Confirmation {
     pub duplicate: bool,
 }
 
-/// A confirmed replay.
-pub(crate) struct Replayed {
-    pub entry: u64,
-    time: Timestamp,
-}
-
-impl Replayed {
-    /// After a rewind, the same message can be given up on anew.
-    pub fn covers(&self, origin: &Origin) -> bool {
-        origin.given_up_at.is_none_or(|given_up_at| given_up_at <= self.time)
-    }
+/// After a rewind, the same message can be given up on anew.
+pub(crate) fn covers(receipt: &Stored, origin: &Origin) -> bool {
+    origin.given_up_at.is_none_or(|given_up_at| given_up_at <= receipt.time)
 }
 
 pub(crate) async fn ensure(leaves: &Leaves, replicas: u32) -> Result<()> {
@@ -53,17 +44,16 @@ pub(crate) async fn receipt_subject(domain: &Domain, origin: &Origin) -> Result<
     domain.own_subject(JOURNAL, &format!("replay.{}", origin.key())).await
 }
 
-pub(crate) async fn receipt(domain: &Domain, origin: &Origin) -> Result<Option<Replayed>> {
+/// The entry of a confirmed replay.
+pub(crate) async fn receipt(domain: &Domain, origin: &Origin) -> Result<Option<Stored>> {
     let entry = domain.last_own(JOURNAL, &format!("replay.{}", origin.key())).await?;
     // Refusals are recorded too.
-    let confirmed = entry.filter(|entry| {
-        decode::<Confirmation>(&entry.payload).is_ok_and(|it| it.seq > 0 && it.stream == origin.stream)
-    });
-    Ok(confirmed.map(|entry| Replayed { entry: entry.sequence, time: entry.time }))
+    let is_confirmed = |it: Confirmation| it.seq > 0 && it.stream == origin.stream;
+    Ok(entry.filter(|entry| decode(&entry.payload).is_ok_and(is_confirmed)))
 }
 
 pub(crate) async fn is_replayed(domain: &Domain, origin: &Origin) -> Result<bool> {
-    Ok(receipt(domain, origin).await?.is_some_and(|receipt| receipt.covers(origin)))
+    Ok(receipt(domain, origin).await?.is_some_and(|receipt| covers(&receipt, origin)))
 }
 
 /// Keeps a consumer's description while it is being recreated. `Value::Null` says that this is over.

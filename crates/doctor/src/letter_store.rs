@@ -1,7 +1,7 @@
 //! Writing the stream of dead letters.
 
 use async_nats::Request;
-use jetjobs_jetstream::Stored;
+use jetjobs_jetstream::{Stored, code};
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,9 +16,7 @@ pub const DEAD_LETTERS: &str = "jetjobs-dead-letters";
 /// What became of one message.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Outcome {
-    /// A copy was made.
     Copied,
     /// An earlier run had made the copy, so no second one was.
     AlreadyCopied,
@@ -63,9 +61,7 @@ pub(crate) async fn store(domain: &Domain, origin: &Origin, message: &Stored) ->
     let subject = domain.own_subject(DEAD_LETTERS, &origin.key()).await?;
     match domain.exchange::<Confirmation>(&subject, request).await {
         Ok(_) => Ok(Outcome::Copied),
-        Err(error)
-            if error.is(jetjobs_jetstream::code::WRONG_LAST_SEQUENCE) && holds(domain, origin).await? =>
-        {
+        Err(error) if error.is(code::WRONG_LAST_SEQUENCE) && holds(domain, origin).await? => {
             Ok(Outcome::AlreadyCopied)
         }
         Err(error) => Err(error),

@@ -13,22 +13,16 @@ const ORIGINAL_ID: &str = "Jetjobs-Original-Msg-Id";
 
 /// Enough of a message to recognise it.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Summary {
-    /// Its place in the stream.
     pub sequence: u64,
-    /// The subject that it is stored under.
     pub subject: String,
-    /// When it was stored.
     pub time: Timestamp,
-    /// The length of its body in bytes.
     pub size: usize,
     /// The start of its body. It may hold control characters.
     pub preview: String,
 }
 
 impl Summary {
-    /// The message without most of its body.
     pub fn of(Stored { sequence, subject, time, payload, .. }: &Stored) -> Self {
         let preview = String::from_utf8_lossy(&payload[..payload.len().min(PREVIEW_BYTES)]).into_owned();
         Self { sequence: *sequence, subject: subject.clone(), time: *time, size: payload.len(), preview }

@@ -2,6 +2,7 @@
 
 use async_nats::HeaderMap;
 use jetjobs_jetstream::Stored;
+use jetjobs_jetstream::info::ConsumerInfo;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -11,15 +12,10 @@ pub(crate) const HEADER_PREFIX: &str = "Jetjobs-Origin-";
 
 /// The original of a dead letter. It travels in `Jetjobs-Origin-*` headers.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Origin {
-    /// The stream that stored it.
     pub stream: String,
-    /// The consumer that gave up on it.
     pub consumer: String,
-    /// Its place in that stream.
     pub sequence: u64,
-    /// Its subject, to which a replay goes.
     pub subject: String,
     /// When that stream stored it.
     pub time: Timestamp,
@@ -30,10 +26,10 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub(crate) fn of(stream: &str, consumer: &str, message: &Stored) -> Self {
+    pub(crate) fn of(consumer: &ConsumerInfo, message: &Stored) -> Self {
         Self {
-            stream: stream.to_owned(),
-            consumer: consumer.to_owned(),
+            stream: consumer.stream_name.clone(),
+            consumer: consumer.name.clone(),
             sequence: message.sequence,
             subject: message.subject.clone(),
             time: message.time,
@@ -61,10 +57,8 @@ impl Origin {
             ("Deliveries", self.deliveries.map(|count| count.to_string())),
             ("Given-Up-At", self.given_up_at.map(|time| time.to_string())),
         ];
-        for (name, value) in fields {
-            if let Some(value) = value {
-                headers.insert(format!("{HEADER_PREFIX}{name}"), value);
-            }
+        for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            headers.insert(format!("{HEADER_PREFIX}{name}"), value);
         }
     }
 

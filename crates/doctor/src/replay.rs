@@ -28,15 +28,8 @@ pub(crate) struct Replayer {
 
 impl Replayer {
     pub fn new(domain: Domain) -> Self {
-        let (journal, followers, rooms) = Default::default();
-        Self {
-            leaves: Leaves::new(domain),
-            accepts_repeats: false,
-            dry_run: false,
-            journal,
-            followers,
-            rooms,
-        }
+        let (accepts_repeats, dry_run, journal, followers, rooms) = Default::default();
+        Self { leaves: Leaves::new(domain), accepts_repeats, dry_run, journal, followers, rooms }
     }
 
     pub fn domain(&self) -> &Domain {
@@ -48,11 +41,11 @@ impl Replayer {
     pub async fn publish(&self, stream: &StreamInfo, origin: &Origin, message: &Stored) -> Result<Outcome> {
         let domain = self.domain();
         let earlier = journal::receipt(domain, origin).await?;
-        if earlier.as_ref().is_some_and(|receipt| receipt.covers(origin)) {
+        if earlier.as_ref().is_some_and(|receipt| journal::covers(receipt, origin)) {
             return Ok(Outcome::AlreadyCopied);
         }
         let mut headers = portable_headers(message)?;
-        let id = format!("jetjobs-replay.{}.{}", origin.key(), earlier.map_or(0, |it| it.entry));
+        let id = format!("jetjobs-replay.{}.{}", origin.key(), earlier.map_or(0, |it| it.sequence));
         headers.insert("Nats-Msg-Id", id);
         headers.insert("Jetjobs-Replay-Of", origin.sequence.to_string());
         self.check(stream, origin, &mut headers, message.payload.len()).await?;
@@ -62,16 +55,13 @@ impl Replayer {
         self.journal.get_or_try_init(|| journal::ensure(&self.leaves, stream.config.num_replicas)).await?;
         let request = Request::new().headers(headers).payload(message.payload.clone());
         let request = request.inbox(journal::receipt_subject(domain, origin).await?);
-        match domain.exchange(&origin.subject, request).await? {
-            Confirmation { stream, .. } if stream != origin.stream => {
-                Err(Error::no_answer(&origin.subject, format!("stream {stream} took the copy")))
-            }
-            Confirmation { seq: 0, .. } => {
-                Err(Error::no_answer(&origin.subject, "the copy is not confirmed yet"))
-            }
-            Confirmation { duplicate: true, .. } => Ok(Outcome::AlreadyCopied),
-            Confirmation { .. } => Ok(Outcome::Copied),
-        }
+        let Confirmation { stream, seq, duplicate } = domain.exchange(&origin.subject, request).await?;
+        let doubt = match seq {
+            _ if stream != origin.stream => format!("stream {stream} took the copy"),
+            0 => "the copy is not confirmed yet".to_owned(),
+            _ => return Ok(if duplicate { Outcome::AlreadyCopied } else { Outcome::Copied }),
+        };
+        Err(Error::no_answer(&origin.subject, doubt))
     }
 
     async fn check(
@@ -166,16 +156,14 @@ impl Replayer {
             Ok::<_, Error>(all)
         };
         let all = self.followers.get_or_try_init(list).await?.iter();
-        Ok(all
-            .filter(|it| subjects.iter().any(|to| it.follows(stream.name(), to)))
-            .map(StreamInfo::name)
-            .collect())
+        let following = all.filter(|it| subjects.iter().any(|to| it.follows(stream.name(), to)));
+        Ok(following.map(StreamInfo::name).collect())
     }
 }
 
 /// The consumers that take any of these subjects. One that is offline may.
 async fn readers(domain: &Domain, stream: &StreamInfo, subjects: &[&str]) -> Result<Vec<String>> {
-    let listing = domain.consumers(stream.name()).await?;
+    let listing = domain.at(stream.name())?.consumers().await?;
     let covering = listing.items.into_iter().filter(|it| subjects.iter().any(|subject| it.covers(subject)));
     Ok(covering.map(|it| it.name).filter(|name| !name.is_empty()).chain(listing.missing).collect())
 }

@@ -9,9 +9,7 @@ use tokio::sync::OnceCell;
 use crate::replay::{self, Replayer};
 use crate::{Domain, Error, Origin, Outcome, Result, Stuck, letter_store, stuck};
 
-/// What to do with a stuck message.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
 pub enum Remedy {
     /// Publish it again, to the end of its stream, and let go of the original.
     Replay,
@@ -25,7 +23,7 @@ pub struct Rescue {
     replayer: Replayer,
     stream: StreamInfo,
     consumer: ConsumerInfo,
-    stuck: Stuck,
+    pub stuck: Stuck,
     probed: OnceCell<()>,
     letter_store: OnceCell<()>,
 }
@@ -42,7 +40,7 @@ impl Rescue {
         let domain = domain.into();
         let stream: StreamInfo = domain.stream(stream).await?;
         let consumer: ConsumerInfo = domain.consumer(stream.name(), consumer).await?;
-        let siblings = domain.consumers(stream.name()).await?.items;
+        let siblings = domain.at(stream.name())?.consumers().await?.items;
         let stuck = stuck::find(&domain, &stream, &consumer, &siblings, patience).await?;
         let replayer = Replayer::new(domain);
         Ok(Self { replayer, stream, consumer, stuck, probed: OnceCell::new(), letter_store: OnceCell::new() })
@@ -52,11 +50,6 @@ impl Rescue {
     pub fn accept_repeats(mut self, accept: bool) -> Self {
         self.replayer.accepts_repeats = accept;
         self
-    }
-
-    /// What was found.
-    pub fn stuck(&self) -> &Stuck {
-        &self.stuck
     }
 
     /// The other consumers, mirrors and subscribers that would receive a replay too.
@@ -82,24 +75,21 @@ impl Rescue {
         let Some(message) = message.filter(|message| message.time == self.stuck.messages[index].time) else {
             return Ok(Outcome::Gone);
         };
-        let advisory = self.stuck.advisories.get(&sequence);
-        let origin = Origin {
-            deliveries: advisory.map(|advisory| advisory.deliveries),
-            given_up_at: advisory.map(|advisory| advisory.timestamp),
-            ..Origin::of(stream.name(), &consumer.name, &message)
-        };
+        let mut origin = Origin::of(consumer, &message);
+        if let Some(advisory) = self.stuck.advisories.get(&sequence) {
+            origin = advisory.complete(origin);
+        }
         let outcome = match remedy {
             Remedy::Replay => {
                 self.probed.get_or_try_init(async || leaves.prepare(&self.subjects()).await).await?;
-                let outcome =
-                    replayer.publish(&domain.stream(stream.name()).await?, &origin, &message).await?;
+                let stream = domain.stream(stream.name()).await?;
+                let outcome = replayer.publish(&stream, &origin, &message).await?;
                 letter_store::forget(domain, &origin).await?;
                 outcome
             }
             Remedy::DeadLetter => {
-                self.letter_store
-                    .get_or_try_init(|| letter_store::ensure(leaves, stream.config.num_replicas))
-                    .await?;
+                let ensure = || letter_store::ensure(leaves, stream.config.num_replicas);
+                self.letter_store.get_or_try_init(ensure).await?;
                 letter_store::store(domain, &origin, &message).await?
             }
         };

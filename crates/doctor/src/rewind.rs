@@ -13,19 +13,15 @@ use crate::{Domain, Error, Result, journal};
 const RESET_SINCE: Version = (2, 14, 0);
 const PROBE_LIFETIME: Duration = Duration::from_secs(30);
 
-/// Where to read from.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Start {
-    /// From this stream sequence.
     Sequence(u64),
     /// From the first message stored at or after this time.
     Time(Timestamp),
 }
 
-/// How a consumer is moved.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Method {
     /// In place. Clients carry on, and the configuration is untouched.
     Reset,
@@ -35,19 +31,14 @@ pub enum Method {
 
 /// A rewind that was checked, and has not happened yet.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Rewind {
-    /// The stream sequence from which the consumer will read.
     pub sequence: u64,
     /// How many messages it will then have before it, its present backlog included.
     pub messages: u64,
     /// Whether the start that was asked for is older than anything retained.
     pub aged_out: bool,
-    /// The oldest retained sequence.
     pub first_sequence: u64,
-    /// When that was stored.
     pub first_time: Timestamp,
-    /// How the consumer will be moved.
     pub method: Method,
     #[serde(skip)]
     target: Target,
@@ -103,7 +94,11 @@ impl Rewind {
         let (stream_name, name) = (stream.name(), consumer.name.as_str());
         if self.method == Method::Reset {
             let operation = format!("CONSUMER.RESET.{stream_name}.{name}");
-            return domain.call::<Value>(&operation, json!({"seq": self.sequence})).await.map(drop);
+            return Ok(domain
+                .jetstream
+                .api::<Value>(&operation, &json!({"seq": self.sequence}))
+                .await
+                .map(drop)?);
         }
         journal::ensure(&Leaves::new(domain.clone()), stream.config.num_replicas).await?;
         journal::save_consumer(domain, stream_name, name, description).await?;
@@ -136,6 +131,7 @@ impl Rewind {
 impl Target {
     fn check_kind(&self) -> Result<()> {
         let (stream, arguments) = (self.stream.name(), crate::subject::arguments(&self.consumer));
+        let name = &self.consumer.name;
         let reason = match self.stream.config.retention {
             Retention::WorkQueue => format!(
                 "{stream} is a WorkQueue stream: it keeps no history, and a rewind would repeat what is running. \
@@ -146,10 +142,7 @@ impl Target {
                  backlog. For messages that were given up on, use `jetjobs rescue {arguments}`"
             ),
             Retention::Limits if !self.consumer.is_durable() => {
-                format!(
-                    "consumer {} is not durable: start a new one at that position instead",
-                    self.consumer.name
-                )
+                format!("consumer {name} is not durable: start a new one at that position instead")
             }
             Retention::Limits => return Ok(()),
         };
@@ -173,7 +166,7 @@ impl Target {
         }
         let stream = self.stream.name();
         let body = json!({"stream_name": stream, "config": config});
-        let probe: ConsumerInfo = self.domain.call(&format!("CONSUMER.CREATE.{stream}"), body).await?;
+        let probe: ConsumerInfo = self.domain.at(stream)?.api("CONSUMER.CREATE", &body).await?;
         self.domain.at(stream)?.delete_consumer(&probe.name).await?;
         if probe.num_pending == 0 {
             return Err(Error::Refused(format!(

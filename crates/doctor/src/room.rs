@@ -36,10 +36,11 @@ impl Room {
         origin: &Origin,
         size: i64,
     ) -> Result<Vec<Stored>> {
-        let (config, subject) = (&stream.config, &*origin.subject);
+        const FIX: &str = "raise its limit, or let it drain";
+        let (name, config, subject) = (stream.name(), &stream.config, &*origin.subject);
         let mut evicted = Vec::new();
         let mut subject_is_full = config.max_msgs_per_subject > 0 && {
-            let stored: u64 = domain.subject_counts(stream.name(), subject).await?.values().sum();
+            let stored: u64 = domain.at(stream.name())?.subjects(subject).await?.values().sum();
             let added = self.forecast.on_subject.get(subject).unwrap_or(&0);
             stored.cast_signed() + added >= config.max_msgs_per_subject
         };
@@ -54,12 +55,7 @@ impl Room {
             } else {
                 return Ok(evicted);
             };
-            let full = |outcome: &str| {
-                let name = stream.name();
-                Error::Refused(format!(
-                    "stream {name} is full, and {outcome}: raise its limit, or let it drain"
-                ))
-            };
+            let full = |what| Error::Refused(format!("stream {name} is full, and {what}: {FIX}"));
             if refuses {
                 return Err(full("takes nothing new"));
             }
@@ -114,7 +110,7 @@ impl Room {
             return Ok(false);
         }
         if self.readers.is_none() {
-            let (listing, mut readers) = (domain.consumers(stream.name()).await?, Vec::new());
+            let (listing, mut readers) = (domain.at(stream.name())?.consumers().await?, Vec::new());
             for consumer in listing.items.into_iter().filter(|_| listing.missing.is_empty()) {
                 let stuck = stuck::by_advisories(domain, &consumer).await?;
                 readers.push((consumer, stuck));
@@ -124,7 +120,7 @@ impl Room {
         let mut is_read = false;
         for (reader, stuck) in self.readers.iter().flatten().filter(|(it, _)| it.covers(&message.subject)) {
             let is_stuck = stuck.messages.iter().any(|it| it.sequence == message.sequence)
-                && !is_dealt_with(domain, &Origin::of(stream.name(), &reader.name, message)).await?;
+                && !is_dealt_with(domain, &Origin::of(reader, message)).await?;
             let may_be_stuck =
                 stuck.count > stuck.messages.len() as u64 || stuck.truncated || stuck.uncounted;
             if is_stuck || may_be_stuck || message.sequence > reader.done_up_to() {
@@ -144,34 +140,30 @@ pub(crate) async fn check_not_stale(
     origin: &Origin,
 ) -> Result<Option<u64>> {
     let (name, subject) = (stream.name(), &*origin.subject);
-    let stale = || {
-        Error::Refused(format!("stream {name} has a newer value for {subject}, which a replay would replace"))
-    };
+    let refuse = |reason| Err(Error::Refused(reason));
+    let stale =
+        || refuse(format!("stream {name} has a newer value for {subject}, which a replay would replace"));
     if name.starts_with("OBJ_") {
-        return Err(Error::Refused(format!(
-            "stream {name} is an object store, which a replay would corrupt"
-        )));
+        return refuse(format!("stream {name} is an object store, which a replay would corrupt"));
     }
     // A rollup removes all that came before it, so it is the first message left.
     for filter in [subject, ">"].into_iter().filter(|_| stream.config.allow_rollup_hdrs) {
         if let Some(first) = domain.next_on(name, &[filter], 1).await?
             && first.time > origin.time
-            && first
-                .headers
-                .get("Nats-Rollup")
-                .is_some_and(|scope| scope == "all" || first.subject == subject)
+            && let Some(scope) = first.headers.get("Nats-Rollup")
+            && (scope == "all" || first.subject == subject)
         {
-            return Err(stale());
+            return stale();
         }
     }
     if !stream.is_bucket() && stream.config.max_msgs_per_subject != 1 {
         return Ok(None);
     }
     match domain.last_on(name, subject).await? {
-        Some(latest) if latest.time > origin.time => Err(stale()),
-        None if stream.is_bucket() => Err(Error::Refused(format!(
-            "{subject} has been removed from {name}, and a replay would bring it back"
-        ))),
+        Some(latest) if latest.time > origin.time => stale(),
+        None if stream.is_bucket() => {
+            refuse(format!("{subject} has been removed from {name}, and a replay would bring it back"))
+        }
         latest => Ok(Some(latest.map_or(0, |latest| latest.sequence))),
     }
 }

@@ -10,12 +10,12 @@ use crate::lock::Lock;
 
 /// The place of one server in the cache. It holds a whole program or nothing.
 pub(crate) struct Slot {
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 /// The sole right to fill a slot, with an empty folder beside it to work in.
 pub(crate) struct Staging {
-    path: PathBuf,
+    pub path: PathBuf,
     _lock: Lock,
 }
 
@@ -23,10 +23,6 @@ impl Slot {
     pub(crate) fn named(name: &str) -> Result<Self, Error> {
         let folder = folder().map_err(Error::io("choose a cache folder (set JETJOBS_CACHE_DIR)"))?;
         Ok(Self { path: folder.join(name) })
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 
     /// Waits for any other fetch to end. The slot may have been filled by then.
@@ -60,12 +56,6 @@ impl Slot {
             .and_then(|file| file.sync_all())
             .and_then(|()| fs::rename(staged, &self.path))
             .map_err(Error::io(format!("install {}", self.path.display())))
-    }
-}
-
-impl Staging {
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 }
 

@@ -1,59 +1,32 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::Version;
+use crate::version::MINIMUM;
 
 /// Why there is no running server. Each message is complete and says what to do next.
 #[derive(thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
-    /// `NATS_SERVER_BIN` names something that is not a working nats-server.
     #[error("NATS_SERVER_BIN is set, but {reason}. Point it at a nats-server binary, or unset it")]
-    Override {
-        /// What is wrong with it.
-        reason: String,
-    },
-    /// No usable server is on this machine, and fetching one was not asked for.
+    Override { reason: String },
     #[error("no nats-server is installed:\n{}Run `jetjobs broker install` to fetch one.", bullets(tried))]
-    NotInstalled {
-        /// Each place that was looked at, and what was found.
-        tried: Vec<String>,
-    },
-    /// No server could be found or fetched.
+    NotInstalled { tried: Vec<String> },
     #[error(
         "could not find or fetch nats-server:\n{}\
-         To install it by hand, get version {} or later from https://nats.io/download/ \
+         To install it by hand, get version {MINIMUM} or later from https://nats.io/download/ \
          (or `brew install nats-server`), then put it on the PATH or set NATS_SERVER_BIN.",
-        bullets(tried),
-        Version::MINIMUM
+        bullets(tried)
     )]
-    Unavailable {
-        /// Each route that was tried, and how it failed.
-        tried: Vec<String>,
-    },
-    /// Another server is running on the same data.
+    Unavailable { tried: Vec<String> },
     #[error("another nats-server is using {}. Stop it, or choose another folder", .0.display())]
     DataInUse(PathBuf),
-    /// The server or cluster did not become ready.
     #[error("nats-server {reason}. Its log ends:\n{log}")]
-    Start {
-        /// What happened instead.
-        reason: String,
-        /// The last lines of its log.
-        log: String,
-    },
-    /// The operating system refused something.
+    Start { reason: String, log: String },
     #[error("could not {action}: {cause}")]
-    Io {
-        /// What was being done.
-        action: String,
-        /// The refusal.
-        cause: io::Error,
-    },
+    Io { action: String, cause: io::Error },
 }
 
 impl Error {
-    pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+    pub fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.into(), cause }
     }
 }

@@ -1,10 +1,9 @@
-//! Finds or fetches a real nats-server and runs it, alone or as a cluster, on Linux and macOS.
+//! Finds or fetches a real nats-server and runs it, on Linux and macOS.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), jetjobs_local_nats::Error> {
 //! let mut server = jetjobs_local_nats::Server::start().await?;
 //! println!("JetStream is up at {}", server.url());
-//! server.kill().await;
 //! server.restart().await?; // same port, same data
 //! # Ok(()) }
 //! ```
@@ -17,11 +16,9 @@
 
 mod binary;
 mod cache;
-mod cluster;
 mod debian;
 mod error;
 mod lock;
-mod monitoring;
 mod port;
 mod process;
 mod release;
@@ -29,8 +26,7 @@ mod server;
 mod version;
 
 pub use binary::{Binary, Source};
-pub use cluster::{Cluster, ClusterBuilder};
 pub use error::Error;
+pub use lock::Lock;
 pub use port::Port;
 pub use server::{Server, ServerBuilder};
-pub use version::Version;

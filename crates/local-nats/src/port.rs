@@ -1,6 +1,6 @@
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::ops::Range;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use tokio::net::TcpSocket;
 
@@ -13,7 +13,8 @@ const USUAL_RANGE: Range<u16> = 20_000..32_768;
 ///
 /// It lies outside the range that the system gives to outgoing connections and to listeners on
 /// port 0, and no process can reserve it again until this value is dropped.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{}", address.port())]
 pub struct Port {
     address: SocketAddr,
     // The UDP port of the same number is the reservation: it holds across processes and users,
@@ -38,12 +39,10 @@ impl Port {
         Err(Error::io("reserve a loopback port")(refusal))
     }
 
-    /// The port's number.
     pub fn number(&self) -> u16 {
         self.address.port()
     }
 
-    /// The port on 127.0.0.1.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -56,12 +55,6 @@ impl Port {
         probe.set_reuseaddr(true)?;
         probe.bind(address)?;
         Ok(Self { address, _reservation: reservation })
-    }
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.number().fmt(f)
     }
 }
 

@@ -5,9 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use nix::errno::Errno;
 use nix::sys::signal::{self, Signal};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
@@ -18,17 +16,8 @@ const GUARDIAN: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 
 #[derive(Debug)]
 pub(crate) struct Process {
-    pid: Pid,
-    state: Mutex<State>,
+    child: Mutex<Child>,
     _guardian: Guardian,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
-    Running,
-    Frozen,
-    /// The pid may belong to someone else by now, and is never signalled.
-    Reaped,
 }
 
 #[derive(Debug)]
@@ -47,50 +36,22 @@ impl Process {
             .spawn()
             .map(Guardian)?;
         let child = command.process_group(guardian.0.id().cast_signed()).spawn()?;
-        let pid = Pid::from_raw(child.id().cast_signed());
-        Ok(Self { pid, state: Mutex::new(State::Running), _guardian: guardian })
+        Ok(Self { child: Mutex::new(child), _guardian: guardian })
     }
 
-    pub(crate) fn id(&self) -> u32 {
-        self.pid.as_raw().cast_unsigned()
+    /// `None` once it has exited, since the id may belong to someone else by then.
+    pub(crate) fn id(&self) -> Option<u32> {
+        let mut child = self.child.lock();
+        matches!(child.try_wait(), Ok(None)).then(|| child.id())
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
-        let mut state = self.state.lock();
-        if *state == State::Reaped || signal::kill(self.pid, signal).is_err() {
-            return;
-        }
-        match signal {
-            // Signals take effect later. Once this returns, the child must answer nothing more.
-            Signal::SIGSTOP if *state == State::Running => self.wait(&mut state, WaitPidFlag::WUNTRACED),
-            Signal::SIGCONT => *state = State::Running,
-            _ => {}
-        }
-    }
-
-    pub(crate) fn has_exited(&self) -> bool {
-        let mut state = self.state.lock();
-        self.wait(&mut state, WaitPidFlag::WNOHANG);
-        *state == State::Reaped
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        let _ = self.id().map(|id| signal::kill(Pid::from_raw(id.cast_signed()), signal));
     }
 
     pub(crate) async fn exited(&self) {
-        while !self.has_exited() {
+        while self.id().is_some() {
             tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    }
-
-    fn wait(&self, state: &mut State, flags: WaitPidFlag) {
-        while *state != State::Reaped {
-            match waitpid(self.pid, Some(flags)) {
-                Err(Errno::EINTR) => {}
-                Ok(WaitStatus::StillAlive) => return,
-                Ok(WaitStatus::Stopped(..)) => {
-                    *state = State::Frozen;
-                    return;
-                }
-                _ => *state = State::Reaped,
-            }
         }
     }
 }
@@ -99,7 +60,7 @@ impl Drop for Process {
     // Blocks for the moment that dying takes, so that the child's port and files are free afterwards.
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
-        self.wait(&mut self.state.lock(), WaitPidFlag::empty());
+        let _ = self.child.get_mut().wait();
     }
 }
 

@@ -8,9 +8,8 @@ use std::time::Duration;
 use std::{env, io};
 
 use flate2::read::GzDecoder;
+use semver::Version;
 use sha2::{Digest, Sha256};
-
-use crate::Version;
 
 pub(crate) const PINNED: Version = Version::new(2, 15, 1);
 
@@ -79,12 +78,8 @@ async fn download(client: &reqwest::Client, url: &str) -> Result<Vec<u8>, String
     Ok(body)
 }
 
-fn root_cause(error: &reqwest::Error) -> String {
-    let mut cause: &dyn Error = error;
-    while let Some(deeper) = cause.source() {
-        cause = deeper;
-    }
-    cause.to_string()
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 fn listed_sum<'a>(sums: &'a str, name: &str) -> Option<&'a str> {

@@ -28,15 +28,12 @@ const LOG_FILE: &str = "nats.log";
 pub struct Server {
     // First, so that it is dead before its port and folder are given up.
     process: Option<Process>,
-    binary: Binary,
+    pub binary: Binary,
     port: u16,
     folder: PathBuf,
-    _reservation: Option<Port>,
-    _lock: Lock,
-    _scratch: Option<TempDir>,
+    _held: (Option<Port>, Lock, Option<TempDir>),
 }
 
-/// The settings of a [`Server`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ServerBuilder {
@@ -49,21 +46,18 @@ pub struct ServerBuilder {
 
 impl ServerBuilder {
     /// Runs this program, not the one from [`Binary::find`].
-    pub fn binary(mut self, binary: Binary) -> Self {
-        self.binary = Some(binary);
-        self
+    pub fn binary(self, binary: Binary) -> Self {
+        Self { binary: Some(binary), ..self }
     }
 
     /// Keeps the streams, `nats.conf` and `nats.log` in this folder, not in a scratch one.
-    pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
-        self.data_dir = Some(path.into());
-        self
+    pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { data_dir: Some(path.into()), ..self }
     }
 
     /// Listens on this port. The default, 0, reserves a free one.
-    pub fn port(mut self, port: u16) -> Self {
-        self.port = port;
-        self
+    pub fn port(self, port: u16) -> Self {
+        Self { port, ..self }
     }
 
     /// Adds text to `nats.conf`, such as an `authorization` or `tls` block.
@@ -105,15 +99,7 @@ impl ServerBuilder {
             .and_then(|mut file| file.write_all(config.as_bytes()))
             .map_err(unwritable())?;
 
-        let mut server = Server {
-            process: None,
-            binary,
-            port,
-            folder,
-            _reservation: reservation,
-            _lock: lock,
-            _scratch: scratch,
-        };
+        let mut server = Server { process: None, binary, port, folder, _held: (reservation, lock, scratch) };
         server.restart().await?;
         Ok(server)
     }
@@ -125,24 +111,21 @@ impl Server {
         Self::builder().start().await
     }
 
-    /// Begins a server with other settings.
     pub fn builder() -> ServerBuilder {
         ServerBuilder::default()
     }
 
-    /// The address for clients, such as `nats://127.0.0.1:24222`.
     pub fn url(&self) -> String {
         format!("nats://127.0.0.1:{}", self.port)
     }
 
-    /// The port for clients.
     pub fn port(&self) -> u16 {
         self.port
     }
 
     /// The process id, or `None` if the server was stopped or has died.
     pub fn pid(&self) -> Option<u32> {
-        self.process.as_ref().filter(|process| !process.has_exited()).map(Process::id)
+        self.process.as_ref()?.id()
     }
 
     /// What the server has logged since it last started.
@@ -152,7 +135,7 @@ impl Server {
 
     /// Shuts the server down cleanly, frozen or not. One that takes over 30 seconds is killed.
     pub async fn stop(&mut self) {
-        if let Some(process) = self.process.take() {
+        if let Some(mut process) = self.process.take() {
             process.signal(Signal::SIGINT);
             process.signal(Signal::SIGCONT);
             let _ = timeout(STOP_TIMEOUT, process.exited()).await;
@@ -161,21 +144,18 @@ impl Server {
 
     /// Ends the server with SIGKILL, as a crash would.
     pub async fn kill(&mut self) {
-        if let Some(process) = self.process.take() {
-            process.signal(Signal::SIGKILL);
-            process.exited().await;
-        }
+        self.process = None;
     }
 
     /// Stops the server if it is running, then starts it on the same port and data.
     pub async fn restart(&mut self) -> Result<(), Error> {
         self.stop().await;
-        let process = self.spawn().map_err(Error::io(format!("run {}", self.binary.path().display())))?;
+        let process = self.spawn().map_err(Error::io(format!("run {}", self.binary.path.display())))?;
         // The log speaks for this very process, whatever its TLS and login settings. A connection
         // to the port could be answered by another.
         let deadline = Instant::now() + START_TIMEOUT;
         while !self.log().contains("Server is ready") {
-            if process.has_exited() {
+            if process.id().is_none() {
                 return Err(self.start_error("exited while starting".to_owned()));
             }
             if Instant::now() > deadline {
@@ -187,31 +167,16 @@ impl Server {
         Ok(())
     }
 
-    /// Suspends the server: its connections stay open, and it answers nothing until thawed.
-    pub fn freeze(&self) {
-        self.signal(Signal::SIGSTOP);
-    }
-
-    /// Lets a frozen server go on.
-    pub fn thaw(&self) {
-        self.signal(Signal::SIGCONT);
-    }
-
-    pub(crate) fn start_error(&self, reason: String) -> Error {
+    /// An error that quotes the end of the log.
+    pub fn start_error(&self, reason: String) -> Error {
         let log = self.log();
         let lines: Vec<_> = log.lines().map(|line| format!("  {line}")).collect();
         Error::Start { reason, log: lines[lines.len().saturating_sub(QUOTED_LOG_LINES)..].join("\n") }
     }
 
-    fn signal(&self, signal: Signal) {
-        if let Some(process) = &self.process {
-            process.signal(signal);
-        }
-    }
-
     fn spawn(&self) -> io::Result<Process> {
         let log = create_private(&self.folder.join(LOG_FILE))?;
-        let mut command = Command::new(self.binary.path());
+        let mut command = Command::new(&self.binary.path);
         command.arg("--config").arg(self.folder.join(CONFIG_FILE)).arg("--store_dir").arg(&self.folder);
         Process::spawn(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log))
     }

@@ -29,7 +29,6 @@ impl Health {
         self.alive.write().push(Box::new(check));
     }
 
-    /// Whether the service can do its work, and if not, why.
     pub fn readiness(&self) -> Result<(), String> {
         self.liveness()?;
         match self.ready.read().as_slice() {
@@ -38,7 +37,6 @@ impl Health {
         }
     }
 
-    /// Whether the service should be left running, and if not, why.
     pub fn liveness(&self) -> Result<(), String> {
         self.alive.read().iter().try_for_each(|check| check())
     }

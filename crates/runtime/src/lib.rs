@@ -26,6 +26,6 @@ mod telemetry;
 pub use config::{Config, ConfigError, Secret};
 pub use health::Health;
 pub use loopback::{is_loopback, reachable};
-pub use service::{STOPPING_MARGIN, main, main_with_args};
+pub use service::{STOPPING_MARGIN, Service, main, main_with_args};
 pub use signals::shutdown_on_signal;
 pub use telemetry::Telemetry;

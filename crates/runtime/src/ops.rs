@@ -18,7 +18,6 @@ use crate::{Health, reachable};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The three routes.
 pub fn router(health: Health) -> Router {
     Router::new()
         .route("/healthz", get(async |health: State<Health>| verdict(health.liveness())))
@@ -44,15 +43,8 @@ async fn metrics() -> Response {
 /// Keeps the routes served until it is dropped.
 #[must_use = "dropping it stops the server"]
 pub struct Guard {
-    address: Option<SocketAddr>,
+    pub address: Option<SocketAddr>,
     _stop: DropGuard,
-}
-
-impl Guard {
-    /// Where the routes are served, if anywhere.
-    pub fn address(&self) -> Option<SocketAddr> {
-        self.address
-    }
 }
 
 /// Serves the routes from a thread of their own, which answers even while handlers block the runtime.

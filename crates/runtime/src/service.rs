@@ -32,26 +32,24 @@ struct Arguments {
     check_health: bool,
 }
 
-/// Runs a service: reads its arguments and configuration, starts telemetry, calls `run`, and
+/// Works until the token is cancelled.
+pub trait Service: AsyncFnOnce(Config, CancellationToken) -> anyhow::Result<()> {}
+impl<F: AsyncFnOnce(Config, CancellationToken) -> anyhow::Result<()>> Service for F {}
+
+/// Runs a service: reads its arguments and configuration, starts telemetry, calls `service`, and
 /// flushes spans when that returns.
 ///
 /// The exit status is 0 after a clean shutdown, 2 for a wrong call or configuration, else 1.
-pub fn main<F>(name: &'static str, run: impl FnOnce(Config, CancellationToken) -> F) -> ExitCode
-where
-    F: Future<Output = anyhow::Result<()>>,
-{
-    main_with_args(name, std::env::args_os(), run)
+pub fn main(name: &'static str, service: impl Service) -> ExitCode {
+    main_with_args(name, std::env::args_os(), service)
 }
 
 /// Like [`main`], with the given arguments, of which the first is the program's name.
-pub fn main_with_args<F>(
+pub fn main_with_args(
     name: &'static str,
-    args: impl IntoIterator<Item = impl Into<OsString> + Clone>,
-    run: impl FnOnce(Config, CancellationToken) -> F,
-) -> ExitCode
-where
-    F: Future<Output = anyhow::Result<()>>,
-{
+    args: impl Iterator<Item = OsString>,
+    service: impl Service,
+) -> ExitCode {
     let matches = Arguments::command().name(name).get_matches_from(args);
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let config = match Config::load(arguments.config.as_deref()) {
@@ -66,7 +64,7 @@ where
         Err(error) => return refuse(name, error, MISCONFIGURED),
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "{name} is starting");
-    let status = match run_until_stopped(config, run) {
+    let status = match run_until_stopped(config, service) {
         Ok(()) => {
             tracing::info!("{name} has stopped");
             ExitCode::SUCCESS
@@ -80,13 +78,7 @@ where
     status
 }
 
-fn run_until_stopped<F>(
-    config: Config,
-    run: impl FnOnce(Config, CancellationToken) -> F,
-) -> anyhow::Result<()>
-where
-    F: Future<Output = anyhow::Result<()>>,
-{
+fn run_until_stopped(config: Config, run: impl Service) -> anyhow::Result<()> {
     let shutdown = shutdown_on_signal();
     let patience = config.worker.shutdown_grace.0 + STOPPING_MARGIN;
     let runtime = tokio::runtime::Runtime::new()?;

@@ -116,11 +116,8 @@ async fn refusal(mut response: Response) -> JobError {
     };
     let may_pass = status.is_server_error()
         || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-    match response
-        .headers()
-        .get(RETRY_AFTER)
-        .and_then(|value| retry_after(value.to_str().ok()?, Timestamp::now()))
-    {
+    let wait = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    match wait.and_then(|wait| retry_after(wait, Timestamp::now())) {
         _ if !may_pass => JobError::permanent(message),
         Some(wait) => JobError::retry_after(wait, message),
         None => JobError::retry(message),

@@ -1,6 +1,7 @@
 use std::{fmt::Display, sync::Arc};
 
-use jetjobs_local_nats::{Cluster, ServerBuilder};
+use jetjobs_local_nats::ServerBuilder;
+use jetjobs_test_nats::Cluster;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 

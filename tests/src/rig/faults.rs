@@ -2,6 +2,7 @@
 
 use std::process::ExitStatus;
 
+use jetjobs_test_nats::Freeze;
 use nix::sys::signal::Signal;
 
 use super::{Broker, Rig};

@@ -3,6 +3,8 @@ use std::error::Error as _;
 use jetjobs_dispatcher::api::types::Problem;
 use reqwest::{Response, StatusCode, Url};
 
+const GIVE_A_TOKEN: &str = "\nGive a token in JETJOBS_TOKEN, or with --token-file.";
+
 /// Why a request has no useful answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -15,7 +17,7 @@ pub enum Error {
     /// The request may have been carried out.
     #[error("lost the connection to the dispatcher: {0}")]
     Lost(String),
-    #[error("{detail}{}", advice(*status))]
+    #[error("{detail}{}", if *status == StatusCode::UNAUTHORIZED { GIVE_A_TOKEN } else { "" })]
     Refused { status: StatusCode, detail: String },
     /// From a proxy, or from some other server altogether.
     #[error("{origin} answered {status}, and not as a jetjobs dispatcher of this version would")]
@@ -68,11 +70,4 @@ impl Error {
 /// Without the path or a password.
 fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
-}
-
-fn advice(status: StatusCode) -> &'static str {
-    match status {
-        StatusCode::UNAUTHORIZED => "\nGive a token in JETJOBS_TOKEN, or with --token-file.",
-        _ => "",
-    }
 }

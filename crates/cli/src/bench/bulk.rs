@@ -17,31 +17,23 @@ use crate::api::Api;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
-/// Submits while the workers run.
-pub async fn overlapped(api: &Api, load: &Load, queue: &Queue<'_>, jobs: u64) -> Result<Figures> {
+/// Submits while the workers run or, `in_turn`, to a paused queue that is then resumed. The clock does not
+/// stop in between.
+pub async fn measure(queue: &mut Queue<'_>, jobs: u64, in_turn: bool) -> Result<Figures> {
+    if in_turn {
+        queue.pause().await?;
+    }
     let began = Instant::now();
-    submit(api, load, jobs).await?;
-    let submit = rate(jobs, began);
-    queue.finish(jobs).await?;
-    Ok(Figures::Bulk(Rates { jobs, submit, drain: None, end_to_end: rate(jobs, began) }))
-}
-
-/// Submits to a paused queue, then resumes it. The clock does not stop in between.
-pub async fn in_turn(api: &Api, load: &Load, queue: &mut Queue<'_>, jobs: u64) -> Result<Figures> {
-    queue.pause().await?;
-    let began = Instant::now();
-    submit(api, load, jobs).await?;
+    submit(queue.api, queue.load, jobs).await?;
     let (submit, submitted) = (rate(jobs, began), Instant::now());
-    let early = queue.succeeded().await?;
-    ensure!(early == 0, "{early} jobs ran although the queue was paused, so the drain cannot be timed");
-    queue.resume().await?;
+    if in_turn {
+        let early = queue.succeeded().await?;
+        ensure!(early == 0, "{early} jobs ran although the queue was paused, so the drain cannot be timed");
+        queue.resume().await?;
+    }
     queue.finish(jobs).await?;
-    Ok(Figures::Bulk(Rates {
-        jobs,
-        submit,
-        drain: Some(rate(jobs, submitted)),
-        end_to_end: rate(jobs, began),
-    }))
+    let drain = in_turn.then(|| rate(jobs, submitted));
+    Ok(Figures::Bulk(Rates { jobs, submit, drain, end_to_end: rate(jobs, began) }))
 }
 
 async fn submit(api: &Api, load: &Load, jobs: u64) -> Result<()> {

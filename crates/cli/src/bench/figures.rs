@@ -110,13 +110,8 @@ pub(super) fn show(measured: &BTreeMap<Measure, Figures>) -> io::Result<()> {
 fn rates_row(measure: Measure, rates: &Rates) -> [String; 5] {
     let per_second = |rate: f64| format!("{}/s", HumanCount(rate.round() as u64));
     let drain = rates.drain.map_or_else(|| "-".to_owned(), per_second);
-    [
-        measure.name(),
-        HumanCount(rates.jobs).to_string(),
-        per_second(rates.submit),
-        drain,
-        per_second(rates.end_to_end),
-    ]
+    let jobs = HumanCount(rates.jobs).to_string();
+    [measure.name(), jobs, per_second(rates.submit), drain, per_second(rates.end_to_end)]
 }
 
 fn spread_row(what: String, spread: &Spread) -> [String; 3] {

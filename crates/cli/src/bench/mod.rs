@@ -17,7 +17,6 @@ use clap::{ValueEnum, value_parser};
 use serde::Serialize;
 
 use self::figures::Figures;
-use self::load::Load;
 use self::queue::Queue;
 use crate::api::Api;
 use crate::terminal;
@@ -80,10 +79,10 @@ impl Args {
         let measured =
             tokio::task::spawn_blocking(move || runtime.block_on(self.measure_all(&api))).await??;
         if json {
-            terminal::json(&measured)?;
+            terminal::json(&measured)?
         } else {
-            figures::show(&measured)?;
-        }
+            figures::show(&measured)?
+        };
         Ok(ExitCode::SUCCESS)
     }
 
@@ -93,9 +92,8 @@ impl Args {
         let mut measured = BTreeMap::new();
         for &measure in &self.measures {
             let _spinner = terminal::spinner("Measuring", measure.name());
-            let mut queue = Queue::new(api, &load.queue);
-            let outcome =
-                interrupted.run_until_cancelled(self.measure(measure, api, &load, &mut queue)).await;
+            let mut queue = Queue::new(api, &load);
+            let outcome = interrupted.run_until_cancelled(self.measure(measure, &mut queue)).await;
             queue.resume().await?;
             let Some(figures) = outcome else {
                 bail!("interrupted; the jobs that were submitted will still run")
@@ -105,26 +103,17 @@ impl Args {
         Ok(measured)
     }
 
-    async fn measure(
-        &self,
-        measure: Measure,
-        api: &Api,
-        load: &Load,
-        queue: &mut Queue<'_>,
-    ) -> anyhow::Result<Figures> {
+    async fn measure(&self, measure: Measure, queue: &mut Queue<'_>) -> anyhow::Result<Figures> {
         let jobs = u64::from(self.jobs.unwrap_or(measure.default_jobs()));
         if measure != Measure::Reads {
             queue.begin().await?;
         }
         match measure {
-            Measure::Bulk => bulk::overlapped(api, load, queue, jobs).await,
-            Measure::Drain => bulk::in_turn(api, load, queue, jobs).await,
-            Measure::Latency => requests::latency(api, load, jobs).await,
-            Measure::Posts | Measure::KeyedPosts => {
-                let keyed = measure == Measure::KeyedPosts;
-                requests::posts(api, load, queue, jobs, self.connections, keyed).await
-            }
-            Measure::Reads => requests::reads(api, self.ids.as_deref(), jobs).await,
+            Measure::Bulk | Measure::Drain => bulk::measure(queue, jobs, measure == Measure::Drain).await,
+            Measure::Latency => requests::latency(queue.api, queue.load, jobs).await,
+            Measure::Posts => requests::posts(queue, jobs, self.connections, false).await,
+            Measure::KeyedPosts => requests::posts(queue, jobs, self.connections, true).await,
+            Measure::Reads => requests::reads(queue.api, self.ids.as_deref(), jobs).await,
         }
     }
 }

@@ -8,6 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::load::Load;
 use crate::api::Api;
 
 /// Workers hear of a pause through the broker, and do not confirm it.
@@ -17,8 +18,9 @@ const SLOWEST_POLL: Duration = Duration::from_millis(200);
 const STALL: Duration = Duration::from_secs(60);
 
 pub struct Queue<'a> {
-    api: &'a Api,
-    name: &'a str,
+    pub api: &'a Api,
+    /// What is submitted to it.
+    pub load: &'a Load,
     before: Tally,
     /// What `paused` was set to live before: nothing, or false.
     live_paused: Option<bool>,
@@ -34,13 +36,13 @@ struct Tally {
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(api: &'a Api, name: &'a str) -> Self {
-        Self { api, name, before: Tally::default(), live_paused: None, is_paused_by_us: false }
+    pub fn new(api: &'a Api, load: &'a Load) -> Self {
+        Self { api, load, before: Tally::default(), live_paused: None, is_paused_by_us: false }
     }
 
     /// Checks that the queue is served and empty. Jobs are counted from here on.
     pub async fn begin(&mut self) -> Result<()> {
-        let name = self.name;
+        let name = self.load.queue.as_str();
         let queue = self.api.queues().await?.queues.into_iter().find(|queue| queue.name == name);
         let queue = queue.filter(|queue| queue.workers > 0);
         let queue = queue.with_context(|| format!("no worker takes jobs from the queue {name}"))?;
@@ -48,10 +50,8 @@ impl<'a> Queue<'a> {
         self.live_paused = queue.overridden.iter().any(|setting| setting == "paused").then_some(false);
         self.before = self.tally().await?;
         let busy = self.before.under_way + self.before.retrying;
-        ensure!(
-            busy == 0,
-            "the queue {name} has unfinished jobs ({busy}): wait, or name another with --queue"
-        );
+        let advice = "wait, or name another with --queue";
+        ensure!(busy == 0, "the queue {name} has unfinished jobs ({busy}): {advice}");
         Ok(())
     }
 
@@ -69,7 +69,8 @@ impl<'a> Queue<'a> {
     /// Undoes [`Self::pause`], if there was one.
     pub async fn resume(&mut self) -> Result<()> {
         if self.is_paused_by_us {
-            let advice = || format!("the queue is still paused: run `jetjobs queue resume {}`", self.name);
+            let advice =
+                || format!("the queue is still paused: run `jetjobs queue resume {}`", self.load.queue);
             self.set_paused(self.live_paused).await.with_context(advice)?;
             self.is_paused_by_us = false;
         }
@@ -79,11 +80,8 @@ impl<'a> Queue<'a> {
     /// How many jobs have succeeded. One that has failed spoils the measurement.
     pub async fn succeeded(&self) -> Result<u64> {
         let now = self.tally().await?;
-        ensure!(
-            now.failed <= self.before.failed && now.retrying == 0,
-            "jobs are failing: `jetjobs job list --queue {}` shows why",
-            self.name
-        );
+        let is_sound = now.failed <= self.before.failed && now.retrying == 0;
+        ensure!(is_sound, "jobs are failing: `jetjobs job list --queue {}` shows why", self.load.queue);
         Ok(now.succeeded.saturating_sub(self.before.succeeded))
     }
 
@@ -93,10 +91,8 @@ impl<'a> Queue<'a> {
         let at_first = self.succeeded().await?;
         let (mut done, mut moved_at) = (at_first, began);
         while done < jobs {
-            ensure!(
-                moved_at.elapsed() < STALL,
-                "only {done} of {jobs} jobs have a result, and none came for a minute"
-            );
+            let is_moving = moved_at.elapsed() < STALL;
+            ensure!(is_moving, "only {done} of {jobs} jobs have a result, and none came for a minute");
             let time_left = began.elapsed().mul_f64((jobs - done) as f64 / (done - at_first).max(1) as f64);
             // Early on the rate is a guess, so no pause is long beside the time that has passed.
             sleep((time_left.min(began.elapsed()) / 4).clamp(QUICKEST_POLL, SLOWEST_POLL)).await;
@@ -110,7 +106,7 @@ impl<'a> Queue<'a> {
     }
 
     async fn tally(&self) -> Result<Tally> {
-        let counts = self.api.stats().await?.queues.remove(self.name).unwrap_or_default();
+        let counts = self.api.stats().await?.queues.remove(&self.load.queue).unwrap_or_default();
         let sum = |states: &[State]| states.iter().filter_map(|state| counts.get(state)).sum();
         Ok(Tally {
             succeeded: sum(&[State::Succeeded]),
@@ -121,7 +117,7 @@ impl<'a> Queue<'a> {
     }
 
     async fn set_paused(&self, paused: Option<bool>) -> Result<(), crate::api::Error> {
-        let request = self.api.request(Method::PATCH, &format!("/v1/queues/{}", self.name));
+        let request = self.api.request(Method::PATCH, &format!("/v1/queues/{}", self.load.queue));
         self.api.send(request.json(&json!({ "paused": paused }))).await.map(drop)
     }
 }

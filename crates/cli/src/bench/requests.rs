@@ -10,9 +10,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jetjobs_core::model::info::{JobInfo, State};
+use jetjobs_dispatcher::api::types::JobPage;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder};
-use serde::Deserialize;
 use uuid::Uuid;
 
 use super::figures::{Figures, Rates, Reads, Spread, rate};
@@ -35,14 +35,8 @@ pub async fn latency(api: &Api, load: &Load, jobs: u64) -> Result<Figures> {
     Ok(Figures::Latency { jobs, spread: Spread::of(times) })
 }
 
-pub async fn posts(
-    api: &Api,
-    load: &Load,
-    queue: &Queue<'_>,
-    jobs: u64,
-    connections: u16,
-    keyed: bool,
-) -> Result<Figures> {
+pub async fn posts(queue: &Queue<'_>, jobs: u64, connections: u16, keyed: bool) -> Result<Figures> {
+    let Queue { api, load, .. } = queue;
     let (run, numbers) = (Uuid::now_v7(), RefCell::new(0..jobs));
     let next = || numbers.borrow_mut().next();
     let connection = async || {
@@ -70,7 +64,7 @@ pub async fn posts(
 pub async fn reads(api: &Api, ids: Option<&Path>, requests: u64) -> Result<Figures> {
     let ids = match ids {
         Some(file) => listed_in(file)?,
-        None => newest(api).await?,
+        None => api.get::<JobPage>("/v1/jobs").await?.jobs.iter().map(|job| job.id).collect(),
     };
     ensure!(!ids.is_empty(), "there is no job to read: run `jetjobs bench bulk` first");
     let (mut gets, mut lists, mut stats) = (Vec::new(), Vec::new(), Vec::new());
@@ -90,14 +84,6 @@ fn listed_in(file: &Path) -> Result<Vec<Uuid>, Misuse> {
     let misuse = |cause: String| Misuse(format!("cannot read the ids in {}: {cause}", file.display()));
     let text = fs::read_to_string(file).map_err(|error| misuse(error.to_string()))?;
     text.split_whitespace().map(|id| Uuid::parse_str(id).map_err(|error| misuse(error.to_string()))).collect()
-}
-
-async fn newest(api: &Api) -> Result<Vec<Uuid>> {
-    #[derive(Deserialize)]
-    struct Page {
-        jobs: Vec<JobInfo>,
-    }
-    Ok(api.get::<Page>("/v1/jobs").await?.jobs.iter().map(|job| job.id).collect())
 }
 
 fn post(api: &Api, load: &Load) -> RequestBuilder {

@@ -91,10 +91,8 @@ impl Values {
         if self.passes_broken_line(bytes, line)? && self.list.is_none() {
             return Ok(Err(reason));
         }
-        Err(Error::at(
-            line,
-            format!("{reason}. Where the next item starts is unknown, so the rest is not read"),
-        ))
+        let reason = format!("{reason}. Where the next item starts is unknown, so the rest is not read");
+        Err(Error::at(line, reason))
     }
 
     /// Stray text spoils the item before it, which may be only a part of what was meant.

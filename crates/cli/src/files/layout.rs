@@ -174,16 +174,12 @@ fn find_header(rows: &[Record], extent: usize) -> Result<u64, Error> {
         let is_next = at == index + 1;
         (is_label && (is_next || is_set_apart)) || (extent == 1 && is_next && is_set_apart && !has_data(row))
     });
-    match rival.map(|at| rows[at].line) {
-        None => Ok(line),
-        Some(rival) => Err(Error::at(
-            rival,
-            format!(
-                "this looks like a second header. Pass --header-line {rival} if it names the columns, or \
-                 --header-line {line} if it is data; delete it if it is neither"
-            ),
-        )),
-    }
+    let Some(rival) = rival.map(|at| rows[at].line) else { return Ok(line) };
+    let reason = format!(
+        "this looks like a second header. Pass --header-line {rival} if it names the columns, or \
+         --header-line {line} if it is data; delete it if it is neither"
+    );
+    Err(Error::at(rival, reason))
 }
 
 /// How spreadsheets and data frames write that a number is not there.

@@ -5,7 +5,6 @@
 //! an [`Error`] that names the line and the fix.
 
 mod format;
-mod header;
 mod json;
 mod layout;
 mod record;
@@ -75,7 +74,6 @@ impl<Request> Item<Request> {
 /// Why the rest of a file is not read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The file cannot be opened or read.
     #[error(transparent)]
     Io(#[from] io::Error),
     /// The file is a table, or has a key column, and no kind was given.

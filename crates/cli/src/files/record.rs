@@ -68,11 +68,8 @@ impl Record {
                     return Err(Error::at(opened, UNCLOSED));
                 }
                 let column = self.cells.len() + 1;
-                self.flaw.get_or_insert_with(|| {
-                    format!(
-                        "cell {column} goes on after its closing quote; write a quote inside a cell as \"\""
-                    )
-                });
+                let advice = "write a quote inside a cell as \"\"";
+                self.flaw.get_or_insert(format!("cell {column} goes on after its closing quote; {advice}"));
             }
             if self.cells.len() < MAX_COLUMNS {
                 self.cells.push(quoted.unwrap_or_else(|| bare.to_owned()));
@@ -119,9 +116,7 @@ pub(super) fn looks_like_data(cell: &str) -> bool {
     let is_numeric = cell.contains(|c: char| c.is_ascii_digit())
         && cell.chars().all(|c| c.is_ascii_digit() || " \u{a0}.,:/+-%$€£".contains(c));
     let is_email = cell.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'));
-    let is_file = cell.rsplit_once('.').is_some_and(|(_, extension)| {
-        ["csv", "gif", "jpeg", "jpg", "mp3", "mp4", "pdf", "png", "txt", "webp", "zip"]
-            .contains(&&*extension.to_lowercase())
-    });
+    let extensions = ["csv", "gif", "jpeg", "jpg", "mp3", "mp4", "pdf", "png", "txt", "webp", "zip"];
+    let is_file = cell.rsplit_once('.').is_some_and(|(_, end)| extensions.contains(&&*end.to_lowercase()));
     is_numeric || is_file || cell.contains("://") || (is_email && !cell.contains(' '))
 }

@@ -1,6 +1,7 @@
 //! Turns the rows of a table into payloads: an object of text, in the order of the columns.
 
-use super::header::{self, Column};
+use std::collections::HashSet;
+
 use super::layout::Layout;
 use super::record::{Record, looks_like_data};
 use super::text::Text;
@@ -49,30 +50,19 @@ impl Table {
         }
 
         let width = header.extent().max(layout.row_extent.min(header.cells.len()));
-        let columns = header::columns(&header.cells[..width], line, notes);
-        let key =
-            options.key_column.as_ref().map(|name| header::position(&columns, name, line)).transpose()?;
+        let columns = columns(&header.cells[..width], line, notes);
+        let key = options.key_column.as_ref().map(|name| position(&columns, name, line)).transpose()?;
         let takes_every_row = options.header_line.is_some();
-        Ok(Some(Self {
-            text,
-            layout,
-            header: header.cells,
-            columns,
-            kind,
-            key,
-            takes_every_row,
-            ahead: None,
-        }))
+        let header = header.cells;
+        Ok(Some(Self { text, layout, header, columns, kind, key, takes_every_row, ahead: None }))
     }
 
     pub(super) fn read(&mut self) -> Result<Option<Item>, Error> {
         let row = self.ahead.take().unwrap_or_else(|| Record::read(&mut self.text, self.layout.delimiter));
         let Some(row) = row? else { return Ok(None) };
         if !self.takes_every_row && self.columns.len() > 1 && row.cells == self.header {
-            return Ok(Some(Item::Note {
-                line: row.line,
-                text: "skipped, as it repeats the header".to_owned(),
-            }));
+            let text = "skipped, as it repeats the header".to_owned();
+            return Ok(Some(Item::Note { line: row.line, text }));
         }
         Ok(Some(Item::new(row.line, self.flaw_of(&row).map_or_else(|| self.request(&row.cells), Err))))
     }
@@ -124,4 +114,47 @@ fn looks_like_totals(row: &Record) -> bool {
     let is_label =
         |cell: &String| LABELS.iter().any(|label| cell.trim_end_matches(':').eq_ignore_ascii_case(label));
     row.filled() > 1 && filled.next().is_some_and(is_label) && filled.all(|cell| looks_like_data(cell))
+}
+
+struct Column {
+    name: String,
+    /// The name as a JSON string.
+    field: String,
+    /// A column without a name is often just a spacer, and appears only where it has a value.
+    is_named: bool,
+}
+
+/// Gives every column a name of its own, so that no cell is lost.
+fn columns(names: &[String], line: u64, notes: &mut Vec<Item>) -> Vec<Column> {
+    let names: Vec<_> = names.iter().map(|name| name.trim()).collect();
+    let written: HashSet<_> = names.iter().copied().collect();
+    let mut taken = HashSet::new();
+    let mut columns = Vec::new();
+    for (number, given) in (1..).zip(names) {
+        let is_named = !given.is_empty();
+        let mut name = given.to_owned();
+        if !is_named || taken.contains(given) {
+            let (stem, mut suffix) = if is_named { (given, 2) } else { ("column", number) };
+            while taken.contains(&name) || written.contains(&*name) {
+                name = format!("{stem}_{suffix}");
+                suffix += 1;
+            }
+            let why = if is_named { "repeats a name" } else { "has no name" };
+            notes.push(Item::Note { line, text: format!("column {number} {why}, and is read as {name:?}") });
+        }
+        taken.insert(name.clone());
+        columns.push(Column { field: request::quoted(&name), name, is_named });
+    }
+    columns
+}
+
+/// The column of this name, in any letter case if that leaves no doubt.
+fn position(columns: &[Column], name: &str, line: u64) -> Result<usize, Error> {
+    let name = name.trim();
+    let mut alike = (0..columns.len()).filter(|&at| columns[at].name.to_lowercase() == name.to_lowercase());
+    let only_alike = alike.next().filter(|_| alike.next().is_none());
+    columns.iter().position(|column| column.name == name).or(only_alike).ok_or_else(|| {
+        let names: Vec<_> = columns.iter().map(|column| &column.name).collect();
+        Error::at(line, format!("--key-column {name:?} is not one of the columns {names:?}"))
+    })
 }

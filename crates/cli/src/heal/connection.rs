@@ -1,7 +1,7 @@
 //! How to reach the server: flags win over the environment, and that over a context.
 
+use std::env;
 use std::path::Path;
-use std::{env, fmt};
 
 use jetjobs_doctor::Domain;
 use jetjobs_jetstream::{ConnectError, JetStream, Login};
@@ -11,11 +11,11 @@ use super::context::{Context, path};
 
 const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 
-/// The options for connecting to NATS.
+/// The options for connecting to NATS. It has no `Debug`, since any of them may hold a secret.
 ///
 /// The environment is read when connecting and not by the parser, so that a `NATS_URL` in someone's profile
 /// does not turn `dlq list` away from their pipeline.
-#[derive(Clone, Default, PartialEq, clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "NATS connection", about = None, long_about = None)]
 pub struct Connection {
     /// Servers, comma-separated [env: NATS_URL] [default: the selected context, else nats://127.0.0.1:4222]
@@ -59,13 +59,6 @@ pub struct Connection {
     inbox_prefix: Option<String>,
 }
 
-/// Any of the fields may hold a secret, the URL included.
-impl fmt::Debug for Connection {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Connection").finish_non_exhaustive()
-    }
-}
-
 impl Connection {
     /// Whether the command line itself names a server or a context. Without either, any other of these options is
     /// refused: ignoring it would turn the command on the pipeline.
@@ -78,63 +71,48 @@ impl Connection {
     }
 
     pub(super) async fn connect(&self) -> anyhow::Result<Domain> {
-        let settings = self.resolve(&Context::directory().unwrap_or_default(), |name| env::var(name).ok())?;
-        let text = |text: &String| (!text.is_empty()).then(|| text.clone());
-        let file = |name| text(name).as_deref().map(path);
-        let login = Login {
-            url: settings.url.clone(),
-            user: text(&settings.user),
-            password: text(&settings.password),
-            token: text(&settings.token),
-            credentials: file(&settings.creds),
-            nkey: file(&settings.nkey),
-            tls_ca: file(&settings.ca),
-            tls_cert: file(&settings.cert),
-            tls_key: file(&settings.key),
-            tls_first: settings.tls_first,
-            reply_prefix: text(&settings.inbox_prefix),
-        };
+        let contexts = Context::directory().unwrap_or_default();
+        let (login, domain) = self.resolve(&contexts, |name| env::var(name).ok())?;
         let jetstream = JetStream::connect(&login, "jetjobs").await.map_err(|error| match error {
             ConnectError::Setting(..) => Misuse(format!("cannot use the NATS {error}")).into(),
             error => anyhow::Error::from(error),
         })?;
-        Ok(match settings.jetstream_domain.as_str() {
+        Ok(match domain.as_str() {
             "" => jetstream.into(),
             domain => Domain::named(&jetstream, domain)?,
         })
     }
 
-    fn resolve(&self, contexts: &Path, variable: impl Fn(&str) -> Option<String>) -> Result<Context, Misuse> {
-        let given =
-            |flag: &Option<String>, name| flag.clone().or_else(|| variable(name)).filter(|it| !it.is_empty());
+    /// The login, and the JetStream domain, which may be empty.
+    fn resolve(
+        &self,
+        contexts: &Path,
+        env: impl Fn(&str) -> Option<String>,
+    ) -> Result<(Login, String), Misuse> {
+        let filled = |text: String| Some(text).filter(|text| !text.is_empty());
+        let given = |flag: &Option<String>, name| flag.clone().or_else(|| env(name)).and_then(filled);
         // A context named on the command line is more deliberate than a URL in the environment.
         let url = if self.context.is_some() { self.nats.clone() } else { given(&self.nats, "NATS_URL") };
         // The selected context's credentials are not for some other server.
         let name = given(&self.context, "NATS_CONTEXT")
             .or_else(|| Context::selected(contexts).filter(|_| url.is_none()));
-        let mut settings = name.map(|name| Context::load(contexts, &name)).transpose()?.unwrap_or_default();
-        for (field, value) in [
-            (&mut settings.url, url),
-            (&mut settings.creds, given(&self.creds, "NATS_CREDS")),
-            (&mut settings.nkey, given(&self.nkey, "NATS_NKEY")),
-            (&mut settings.user, given(&self.user, "NATS_USER")),
-            (&mut settings.password, given(&self.password, "NATS_PASSWORD")),
-            (&mut settings.token, given(&self.nats_token, "NATS_TOKEN")),
-            (&mut settings.ca, given(&self.tlsca, "NATS_CA")),
-            (&mut settings.cert, given(&self.tlscert, "NATS_CERT")),
-            (&mut settings.key, given(&self.tlskey, "NATS_KEY")),
-            (&mut settings.jetstream_domain, self.js_domain.clone()),
-            (&mut settings.inbox_prefix, self.inbox_prefix.clone()),
-        ] {
-            if let Some(value) = value {
-                *field = value;
-            }
-        }
-        settings.tls_first |= self.tlsfirst;
-        if settings.url.is_empty() {
-            DEFAULT_URL.clone_into(&mut settings.url);
-        }
-        Ok(settings)
+        let saved = name.map(|name| Context::load(contexts, &name)).transpose()?.unwrap_or_default();
+        let text = |flag, name, saved| given(flag, name).or(filled(saved));
+        let file = |flag, name, saved| text(flag, name, saved).as_deref().map(path);
+        let login = Login {
+            url: url.or(filled(saved.url)).unwrap_or_else(|| DEFAULT_URL.to_owned()),
+            user: text(&self.user, "NATS_USER", saved.user),
+            password: text(&self.password, "NATS_PASSWORD", saved.password),
+            token: text(&self.nats_token, "NATS_TOKEN", saved.token),
+            credentials: file(&self.creds, "NATS_CREDS", saved.creds),
+            nkey: file(&self.nkey, "NATS_NKEY", saved.nkey),
+            tls_ca: file(&self.tlsca, "NATS_CA", saved.ca),
+            tls_cert: file(&self.tlscert, "NATS_CERT", saved.cert),
+            tls_key: file(&self.tlskey, "NATS_KEY", saved.key),
+            tls_first: self.tlsfirst || saved.tls_first,
+            reply_prefix: filled(self.inbox_prefix.clone().unwrap_or(saved.inbox_prefix)),
+        };
+        Ok((login, self.js_domain.clone().unwrap_or(saved.jetstream_domain)))
     }
 }
 
@@ -156,8 +134,8 @@ mod tests {
         .unwrap();
         let resolve = |connection: Connection, url: Option<&str>| {
             let variable = |name: &str| url.filter(|_| name == "NATS_URL").map(str::to_owned);
-            let settings = connection.resolve(contexts.path(), variable).unwrap();
-            format!("{} {}", settings.url, settings.token)
+            let (login, _) = connection.resolve(contexts.path(), variable).unwrap();
+            format!("{} {}", login.url, login.token.unwrap_or_default())
         };
         let named = || Connection { context: Some("prod".to_owned()), ..Connection::default() };
 

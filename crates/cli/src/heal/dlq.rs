@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 pub use jetjobs_doctor::DeadLetterFilter as Filter;
-use jetjobs_doctor::{DeadLetter, DeadLetters, Origin};
+use jetjobs_doctor::{DeadLetter, DeadLetters, Origin, Summary};
 use serde::Serialize;
 use serde_json::json;
 
@@ -17,20 +17,13 @@ use super::{Connection, Misuse, exit_code};
 const MAX_LETTERS: usize = 100_000;
 
 /// Which dead letters to replay, and how.
-#[derive(Debug, Default)]
 pub struct Replay {
-    /// These ids. Without any, all that match `filter`.
+    /// Without any, all that match `filter`.
     pub ids: Vec<String>,
-    /// Narrows them down by origin.
     pub filter: Filter,
-    /// Replay even though others get the message again.
     pub accept_repeats: bool,
-    /// Only say what would happen.
     pub dry_run: bool,
-    /// Do not ask before acting.
     pub yes: bool,
-    /// Print JSON.
-    pub json: bool,
 }
 
 #[derive(Serialize)]
@@ -41,11 +34,9 @@ struct Entry {
     preview: String,
 }
 
-impl From<DeadLetter> for Entry {
-    fn from(letter: DeadLetter) -> Self {
-        let summary = jetjobs_doctor::Summary::of(&letter.message);
-        Self { id: summary.sequence, origin: letter.origin, size: summary.size, preview: summary.preview }
-    }
+fn entry(DeadLetter { origin, message }: DeadLetter) -> Entry {
+    let Summary { sequence: id, size, preview, .. } = Summary::of(&message);
+    Entry { id, origin, size, preview }
 }
 
 fn parse_id(id: &str) -> Result<u64, Misuse> {
@@ -61,19 +52,14 @@ async fn collect(letters: &DeadLetters, filter: &Filter, limit: usize) -> anyhow
             say(format!("There are more dead letters than these {}.", entries.len()));
             return Ok((entries, true));
         }
-        entries.push(letter.into());
+        entries.push(entry(letter));
     }
     Ok((entries, false))
 }
 
 /// Prints the oldest `limit` dead letters that match.
-pub async fn list(
-    connection: &Connection,
-    filter: &Filter,
-    limit: usize,
-    json: bool,
-) -> anyhow::Result<ExitCode> {
-    let (entries, more) = collect(&DeadLetters::new(connection.connect().await?), filter, limit).await?;
+pub async fn list(nats: &Connection, filter: &Filter, limit: usize, json: bool) -> anyhow::Result<ExitCode> {
+    let (entries, more) = collect(&DeadLetters::new(nats.connect().await?), filter, limit).await?;
     if json {
         terminal::json(&json!({"dead_letters": entries, "more": more}))?;
     } else if entries.is_empty() {
@@ -89,16 +75,15 @@ pub async fn list(
     Ok(ExitCode::SUCCESS)
 }
 
-/// Prints one dead letter in full.
 pub async fn show(connection: &Connection, id: &str, json: bool) -> anyhow::Result<ExitCode> {
     let id = parse_id(id)?;
     let letter = DeadLetters::new(connection.connect().await?).get(id).await?;
     let (origin, payload) = (&letter.origin, &letter.message.payload);
-    let text = str::from_utf8(payload).ok();
+    let (text, base64) = (str::from_utf8(payload).ok(), BASE64_STANDARD.encode(payload));
     if json {
         terminal::json(&json!({
             "id": id, "origin": origin, "dead_lettered_at": letter.message.time, "headers": letter.headers(),
-            "body": text, "body_base64": BASE64_STANDARD.encode(payload),
+            "body": text, "body_base64": base64,
         }))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -115,23 +100,19 @@ pub async fn show(connection: &Connection, id: &str, json: bool) -> anyhow::Resu
     line("")?;
     match text {
         Some(text) => text.lines().try_for_each(line)?,
-        None => line(format!(
-            "{}, in base64: {}",
-            counted(payload.len(), "byte"),
-            BASE64_STANDARD.encode(payload)
-        ))?,
+        None => line(format!("{}, in base64: {base64}", counted(payload.len(), "byte")))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Replay {
     /// Publishes the dead letters to their original subjects, and deletes them.
-    pub async fn run(&self, connection: &Connection) -> anyhow::Result<ExitCode> {
+    pub async fn run(&self, connection: &Connection, json: bool) -> anyhow::Result<ExitCode> {
         let letters = DeadLetters::new(connection.connect().await?);
         let letters = letters.accept_repeats(self.accept_repeats).dry_run(self.dry_run);
         let (mut entries, mut more) = (Vec::new(), false);
         for id in &self.ids {
-            entries.push(letters.get(parse_id(id)?).await?.into());
+            entries.push(entry(letters.get(parse_id(id)?).await?));
         }
         if self.ids.is_empty() {
             (entries, more) = collect(&letters, &self.filter, MAX_LETTERS).await?;
@@ -147,10 +128,11 @@ impl Replay {
             let verb = if self.dry_run { "Would replay" } else { "Replayed" };
             moves = Some(Moves::run(&ids, verb, async |id| letters.replay(id).await).await);
         }
-        if self.json {
+        if json {
             let (result, forecast) = if self.dry_run { (&None, &moves) } else { (&moves, &None) };
+            let matched = ids.len();
             terminal::json(
-                &json!({"matched": ids.len(), "audience": audience, "result": result, "forecast": forecast}),
+                &json!({"matched": matched, "audience": audience, "result": result, "forecast": forecast}),
             )?;
         }
         Ok(exit_code(moves.is_some_and(|moves| moves.is_complete()) && !more))

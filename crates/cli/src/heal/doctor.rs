@@ -10,7 +10,7 @@ use super::{Connection, exit_code, watch_time};
 
 const WIDTH: usize = 100;
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     /// Only this stream
     stream: Option<String>,
@@ -39,8 +39,7 @@ impl Args {
             (Some(stream), None) => Scope::Streams(vec![stream]),
             (None, _) => Scope::All,
         };
-        let mut options = Options::default();
-        (options.watch, options.ordered) = (self.watch, self.ordered);
+        let options = Options { watch: self.watch, ordered: self.ordered };
         let domain = self.connection.connect().await?;
         if let Some(watch) = self.watch {
             say(format!("Watching acks for {watch:?}."));
@@ -53,7 +52,7 @@ impl Args {
             print(&report)?;
         }
         let failing = if self.strict { Severity::Warning } else { Severity::Problem };
-        Ok(exit_code(report.worst() < Some(failing)))
+        Ok(exit_code(report.findings.iter().all(|finding| finding.severity < failing)))
     }
 }
 
@@ -64,20 +63,14 @@ fn print(report: &Report) -> std::io::Result<()> {
         wrap(&finding.message).iter().chain(&wrap(&format!("Fix: {}", finding.fix))).try_for_each(line)?;
         line("")?;
     }
-    let tally: Vec<String> = [Severity::Problem, Severity::Warning, Severity::Note]
-        .into_iter()
-        .map(|severity| {
-            (report.findings.iter().filter(|finding| finding.severity == severity).count(), severity)
-        })
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, severity)| counted(count, &severity.to_string()))
-        .collect();
+    let tally = [Severity::Problem, Severity::Warning, Severity::Note].into_iter().filter_map(|severity| {
+        let count = report.findings.iter().filter(|finding| finding.severity == severity).count();
+        (count > 0).then(|| counted(count, &severity.to_string()))
+    });
+    let tally: Vec<String> = tally.collect();
     let verdict = if tally.is_empty() { "nothing is wrong".to_owned() } else { tally.join(", ") };
-    say(format!(
-        "Examined {} and {}: {verdict}.",
-        counted(report.streams, "stream"),
-        counted(report.consumers, "consumer")
-    ));
+    let (streams, consumers) = (counted(report.streams, "stream"), counted(report.consumers, "consumer"));
+    say(format!("Examined {streams} and {consumers}: {verdict}."));
     Ok(())
 }
 

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use jetjobs_doctor::{DEAD_LETTERS, Guard, Guarded, Outcome};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::Connection;
 use super::terminal::{self, line, say};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The stream
     stream: String,
@@ -29,28 +28,21 @@ impl Args {
     pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
         let guard =
             Guard::start(self.connection.connect().await?, &self.stream, &self.consumer, self.remove).await?;
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let stop = jetjobs_runtime::shutdown_on_signal();
         say(format!(
             "Guarding {} > {}: advisories are read from {}, and messages copied to {DEAD_LETTERS}.",
-            self.stream,
-            self.consumer,
-            guard.source()
+            self.stream, self.consumer, guard.source
         ));
         if let Some(caveat) = guard.caveat() {
             say(format!("warning: {caveat}"));
         }
         // Stopping at any point is safe: an advisory is acked only after its copy is confirmed.
-        tokio::select! {
-            failure = Self::serve(guard, json) => return failure,
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        stop.run_until_cancelled(Self::serve(guard, json)).await.transpose()?;
         say("Stopped. Advisories are still captured, and the next guard picks them up.");
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn serve(mut guard: Guard, json: bool) -> anyhow::Result<ExitCode> {
+    async fn serve(mut guard: Guard, json: bool) -> anyhow::Result<()> {
         loop {
             match guard.next().await {
                 Ok(guarded) => Self::report(&guarded, json)?,
@@ -65,7 +57,7 @@ impl Args {
         }
     }
 
-    fn report(Guarded { sequence, origin, outcome, .. }: &Guarded, json: bool) -> std::io::Result<()> {
+    fn report(Guarded { sequence, origin, outcome }: &Guarded, json: bool) -> std::io::Result<()> {
         if json {
             return terminal::json(&json!({"sequence": sequence, "outcome": outcome, "origin": origin}));
         }

@@ -17,7 +17,7 @@ use crate::exit::{Misuse, exit_code};
 use crate::terminal;
 
 /// Diagnosis and repair of any JetStream consumer.
-#[derive(Debug, clap::Subcommand)]
+#[derive(clap::Subcommand)]
 pub enum Command {
     /// Find what is wrong with any JetStream stream or consumer. Only reads
     Doctor(doctor::Args),

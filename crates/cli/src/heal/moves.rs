@@ -36,7 +36,7 @@ impl Moves {
             match outcome {
                 Ok(Outcome::Copied) => moves.copied += 1,
                 Ok(Outcome::Gone) => moves.gone += 1,
-                Ok(_) => moves.already_copied += 1,
+                Ok(Outcome::AlreadyCopied) => moves.already_copied += 1,
                 Err(error) if failed || errors <= ERRORS_SHOWN => {
                     say(format!("error: message {id}: {error}"))
                 }
@@ -74,9 +74,7 @@ impl Moves {
 
 pub fn warn_of_audience(audience: &[String]) {
     if !audience.is_empty() {
-        say(format!(
-            "warning: a replay is a new message, so these would see it too: {}.",
-            audience.join(", ")
-        ));
+        let others = audience.join(", ");
+        say(format!("warning: a replay is a new message, so these would see it too: {others}."));
     }
 }

@@ -13,7 +13,7 @@ use super::{Connection, Misuse, exit_code, watch_time};
 /// A search that takes longer than this is explained.
 const QUICK: Duration = Duration::from_secs(3);
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The stream
     stream: String,
@@ -44,7 +44,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, json: bool) -> anyhow::Result<ExitCode> {
         let rescue = self.find().await?.accept_repeats(self.accept_repeats);
-        let stuck = rescue.stuck();
+        let stuck = &rescue.stuck;
         let chosen = self.choose(stuck)?;
         if !json && !chosen.is_empty() {
             let row = |it: &&Summary| {
@@ -81,10 +81,8 @@ impl Args {
         if let Ok(found) = tokio::time::timeout(QUICK, &mut search).await {
             return Ok(found?);
         }
-        say(format!(
-            "Telling stuck messages from those in flight. This watches acks for up to {:?}.",
-            self.wait
-        ));
+        let wait = self.wait;
+        say(format!("Telling stuck messages from those in flight. This watches acks for up to {wait:?}."));
         Ok(search.await?)
     }
 
@@ -94,11 +92,8 @@ impl Args {
         {
             return Err(Misuse(format!("message {other} is not known to be stuck, so nothing was changed")));
         }
-        Ok(stuck
-            .messages
-            .iter()
-            .filter(|it| self.only.is_empty() || self.only.contains(&it.sequence))
-            .collect())
+        let is_chosen = |it: &&Summary| self.only.is_empty() || self.only.contains(&it.sequence);
+        Ok(stuck.messages.iter().filter(is_chosen).collect())
     }
 
     /// `None` if the user said no.
@@ -114,7 +109,7 @@ impl Args {
         let messages = counted(chosen.len(), "message");
         let (question, verb) = match remedy {
             Remedy::Replay => (format!("Replay {messages}?"), "Replayed"),
-            _ => (format!("Move {messages} to {DEAD_LETTERS}?"), "Dead-lettered"),
+            Remedy::DeadLetter => (format!("Move {messages} to {DEAD_LETTERS}?"), "Dead-lettered"),
         };
         if !confirm(&question, self.yes).await? {
             return Ok(None);
@@ -139,10 +134,8 @@ fn explain(stuck: &Stuck) {
         return;
     }
     if stuck.needs_advisories {
-        say(format!(
-            "Cannot identify {}: this stream keeps acked messages too.",
-            counted(unidentified, "stuck message")
-        ));
+        let those = counted(unidentified, "stuck message");
+        say(format!("Cannot identify {those}: this stream keeps acked messages too."));
         say(
             "`jetjobs guard` records the next ones. On a Limits stream, `jetjobs rewind` reads the old ones again.",
         );

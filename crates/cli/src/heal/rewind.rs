@@ -8,7 +8,7 @@ use jetjobs_doctor::{Method, Rewind, Start};
 use super::terminal::{self, confirm, counted, say};
 use super::{Connection, exit_code};
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The stream
     stream: String,
@@ -38,10 +38,8 @@ impl Args {
             Rewind::plan(self.connection.connect().await?, &self.stream, &self.consumer, self.from).await?;
         let messages = counted(rewind.messages, "message");
         if !json {
-            terminal::line(format!(
-                "{} would read {messages}, from sequence {}.",
-                self.consumer, rewind.sequence
-            ))?;
+            let (consumer, sequence) = (&self.consumer, rewind.sequence);
+            terminal::line(format!("{consumer} would read {messages}, from sequence {sequence}."))?;
         }
         if rewind.aged_out {
             say(format!(
@@ -51,7 +49,7 @@ impl Args {
         }
         say(match rewind.method {
             Method::Reset => "The consumer is reset in place. Messages now in flight are delivered again.",
-            _ => {
+            Method::Recreate => {
                 "The consumer is deleted and created again, with the same settings but for its deliver policy. \
                  Its clients may need a restart."
             }

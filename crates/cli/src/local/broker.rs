@@ -21,15 +21,13 @@ impl Command {
             Self::Install => Binary::find().await?,
             Self::Path => Binary::locate().await?,
         };
-        let (path, version, source) = (binary.path(), binary.version(), binary.source());
+        let (path, version, source) =
+            (binary.path.to_string_lossy(), binary.version.to_string(), binary.source);
         if json {
-            let path = path.to_string_lossy();
-            terminal::json(
-                &json!({"path": path, "version": version.to_string(), "source": source.to_string()}),
-            )?;
+            terminal::json(&json!({"path": path, "version": version, "source": source.to_string()}))?;
         } else {
             say(format!("nats-server {version}, from {source}"));
-            terminal::line(path.to_string_lossy())?;
+            terminal::line(path)?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -94,7 +94,7 @@ async fn work_through(
 ) -> anyhow::Result<bool> {
     stop.run_until_cancelled(stack.ready()).await.transpose()?;
     let api = stack.api.clone();
-    let mut listing = Listing::new(json, true)?.within(HORIZON);
+    let mut listing = Listing::new(json, true, Some(HORIZON))?;
     let account = stack.during(upload(&api, source, &mut listing, stop)).await?;
     account.tell();
     if stop.is_cancelled() {
@@ -102,7 +102,7 @@ async fn work_through(
     }
 
     // Rows may name any queue, and each needs a worker.
-    let served = &stack.config().worker.queues;
+    let served = &stack.config.worker.queues;
     let queues = api.queues().await?.queues.into_iter().map(|queue| queue.name);
     let unserved = queues.filter(|name| served.iter().all(|queue| queue.name != *name));
     let unserved: Vec<_> = unserved.map(|name| WeightedQueue { name, weight: 1 }).collect();

@@ -1,12 +1,13 @@
 //! `jetjobs dev`.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use jetjobs_jetstream::Login;
+use jetjobs_local_nats::Lock;
 use jetjobs_runtime::Config;
 use jetjobs_runtime::config::Store;
 use serde_json::json;
@@ -73,7 +74,7 @@ impl Args {
     }
 
     fn greet(&self, stack: &Stack) -> anyhow::Result<()> {
-        let (url, config) = (&stack.url, stack.config());
+        let (url, config) = (&stack.url, &stack.config);
         let queues: Vec<_> = config.worker.queues.iter().map(|queue| queue.name.as_str()).collect();
         let kinds: Vec<_> =
             config.handlers.keys().map(String::as_str).chain(["the built-in kinds"]).collect();
@@ -101,33 +102,22 @@ impl Args {
 fn local_port(url: &str) -> Result<u16, Misuse> {
     let is_local = |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     let hosts = Login { url: url.to_owned(), ..Login::default() }.hosts().unwrap_or_default();
-    hosts.iter().find(|(host, _)| hosts.len() == 1 && is_local(host)).map(|(_, port)| *port).ok_or_else(
-        || {
-            Misuse(
-                "dev runs a broker of its own, and nats.url names another: pass --nats-port to override it"
-                    .into(),
-            )
-        },
-    )
+    let port = hosts.iter().find(|(host, _)| hosts.len() == 1 && is_local(host)).map(|(_, port)| *port);
+    let advice = "dev runs a broker of its own, and nats.url names another: pass --nats-port to override it";
+    port.ok_or_else(|| Misuse(advice.into()))
 }
 
 /// Held until the process ends, however it does.
-fn lock(data: &Path) -> anyhow::Result<File> {
+fn lock(data: &Path) -> anyhow::Result<Lock> {
     let unwritable = || format!("cannot keep data in {}", data.display());
     let is_new = !data.exists();
     fs::create_dir_all(data).with_context(unwritable)?;
     if is_new {
         fs::write(data.join(".gitignore"), "*\n").with_context(unwritable)?;
     }
-    let file = File::create(data.join("dev.lock")).with_context(unwritable)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => bail!(
-            "another `jetjobs dev` is using {}. Stop it, or choose another folder with --data",
-            data.display()
-        ),
-        Err(TryLockError::Error(error)) => Err(error).with_context(unwritable),
-    }
+    let lock = Lock::try_take(&data.join("dev.lock")).with_context(unwritable)?;
+    let advice = "Stop it, or choose another folder with --data";
+    lock.with_context(|| format!("another `jetjobs dev` is using {}. {advice}", data.display()))
 }
 
 async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use jetjobs_core::model::Nats;
 use jetjobs_core::query::{Queries, Roster};
 use jetjobs_core::topology::Connection;
-use jetjobs_local_nats::{Binary, Server};
+use jetjobs_local_nats::Server;
 use jetjobs_runtime::{Config, STOPPING_MARGIN, Secret, reachable};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -23,10 +23,9 @@ const BROKER_CHECK: Duration = Duration::from_millis(250);
 pub struct Stack {
     pub url: String,
     pub broker: Server,
-    pub binary: Binary,
     /// Carries no token.
     pub api: Api,
-    config: Config,
+    pub config: Config,
     workers: Service,
     dispatcher: Service,
     collector: Service,
@@ -52,9 +51,7 @@ impl Stack {
         nats_port: u16,
         data: &Path,
     ) -> anyhow::Result<Self> {
-        let binary = Binary::find().await?;
-        let broker = Server::builder().binary(binary.clone()).data_dir(data.join("nats")).port(nats_port);
-        let broker = broker.start().await?;
+        let broker = Server::builder().data_dir(data.join("nats")).port(nats_port).start().await?;
         let namespace = std::mem::replace(&mut config.nats, Nats::from(broker.url())).namespace;
         config.nats.namespace = namespace;
         config.http.listen = listener.local_addr()?;
@@ -67,11 +64,7 @@ impl Stack {
             ["worker", "dispatcher", "collector"].map(Service::new);
         dispatcher.tasks.spawn(jetjobs_dispatcher::serve(listener, config.clone(), dispatcher.stop.clone()));
         collector.tasks.spawn(jetjobs_collector::run(config.clone(), collector.stop.clone()));
-        Ok(Self { url, broker, binary, api, config, workers, dispatcher, collector })
-    }
-
-    pub fn config(&self) -> &Config {
-        &self.config
+        Ok(Self { url, broker, api, config, workers, dispatcher, collector })
     }
 
     /// Starts a worker, with the stack's configuration after `adjust`.
@@ -104,10 +97,8 @@ impl Stack {
             while self.broker.pid().is_some() {
                 sleep(BROKER_CHECK).await;
             }
-            anyhow!(
-                "nats-server has stopped. Its log ends: {}",
-                self.broker.log().lines().last().unwrap_or("")
-            )
+            let log = self.broker.log();
+            anyhow!("nats-server has stopped. Its log ends: {}", log.lines().last().unwrap_or(""))
         };
         tokio::select! {
             done = work => done,

@@ -6,7 +6,7 @@ use std::io;
 
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use jetjobs_core::model::info::{Attempt, JobInfo, Outcome, State};
+use jetjobs_core::model::info::{JobInfo, Outcome, State};
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, ErrorGroups, Workers};
 use serde_json::json;
 use uuid::Uuid;
@@ -27,8 +27,9 @@ pub async fn give(stack: &mut Stack, json: bool) -> anyhow::Result<()> {
     stack.ready().await?;
     let mut tour = Tour { api: stack.api.clone(), is_silent: json, steps: 0, jobs: Vec::new() };
     tour.write(Tone::Strong.paint("jetjobs: a whole pipeline, in a scratch folder"))?;
-    tour.part("broker", &format!("nats-server {} at {}", stack.binary.version(), stack.broker.url()))?;
-    tour.part("dispatcher", &stack.url)?;
+    let broker = &stack.broker;
+    tour.event(Tone::Faint, "broker", &format!("nats-server {} at {}", broker.binary.version, broker.url()))?;
+    tour.event(Tone::Faint, "dispatcher", &stack.url)?;
     stack.during(tour.run()).await
 }
 
@@ -44,8 +45,12 @@ impl Tour {
     async fn run(&mut self) -> anyhow::Result<()> {
         let workers: Workers = self.api.get("/v1/workers").await?;
         let slots: u32 = workers.workers.iter().map(|worker| worker.concurrency).sum();
-        self.part("workers", &format!("{}, with {slots} slots between them", workers.workers.len()))?;
-        self.part("collector", "storing results in SQLite")?;
+        self.event(
+            Tone::Faint,
+            "workers",
+            &format!("{}, with {slots} slots between them", workers.workers.len()),
+        )?;
+        self.event(Tone::Faint, "collector", "storing results in SQLite")?;
         self.succeed().await?;
         self.retry().await?;
         self.deduplicate().await?;
@@ -75,16 +80,10 @@ impl Tour {
             *shares.entry(&attempt.worker).or_default() += 1;
         }
         let shares: Vec<_> = shares.values().map(usize::to_string).collect();
-        let span = took(
-            jobs.iter().map(|job| job.created_at).min(),
-            jobs.iter().filter_map(|job| job.finished_at).max(),
-        );
+        let began = jobs.iter().map(|job| job.created_at).min();
+        let span = took(began, jobs.iter().filter_map(|job| job.finished_at).max()).unwrap_or_default();
         self.request("POST /v1/jobs/bulk", &counted(jobs.len(), "echo job"))?;
-        let text = format!(
-            "{succeeded} in {}, shared by the workers as {}",
-            span.unwrap_or_default(),
-            shares.join(" + ")
-        );
+        let text = format!("{succeeded} in {span}, shared by the workers as {}", shares.join(" + "));
         Ok(self.event(Tone::Good, "succeeded", &text)?)
     }
 
@@ -116,11 +115,8 @@ impl Tour {
         }
         let job = self.expect(id, State::Succeeded).await?;
         let wait = took(Some(job.created_at), job.attempts.first().and_then(|attempt| attempt.started_at));
-        Ok(self.event(
-            Tone::Good,
-            job.state.as_str(),
-            &format!("started after {}", wait.unwrap_or_default()),
-        )?)
+        let text = format!("started after {}", wait.unwrap_or_default());
+        Ok(self.event(Tone::Good, job.state.as_str(), &text)?)
     }
 
     async fn replay(&mut self) -> anyhow::Result<()> {
@@ -132,11 +128,7 @@ impl Tour {
         let groups: ErrorGroups = self.api.get("/v1/dlq/groups").await?;
         let letters = counted(groups.groups.iter().map(|group| group.count).sum::<u64>(), "job");
         let reason = dead.dead_reason.context("the dead job has no reason")?;
-        self.event(
-            Tone::Bad,
-            dead.state.as_str(),
-            &format!("{reason}; the dead-letter queue holds {letters}"),
-        )?;
+        self.event(Tone::Bad, "dead", &format!("{reason}; the dead-letter queue holds {letters}"))?;
 
         self.request(&format!("POST /v1/jobs/{id}/replay"), "")?;
         self.api.act(id, "replay").await?;
@@ -181,18 +173,13 @@ impl Tour {
     }
 
     fn attempts(&self, job: &JobInfo, already_shown: usize) -> io::Result<()> {
-        job.attempts.iter().skip(already_shown).try_for_each(
-            |Attempt { number, outcome: ended, error, .. }| {
-                let tone = if *ended == Some(Outcome::Succeeded) { Tone::Good } else { Tone::Bad };
-                let text =
-                    format!("attempt {number}: {}", preview(&error.clone().unwrap_or_else(|| outcome(job))));
-                self.event(tone, ended.map_or("running", Outcome::as_str), &text)
-            },
-        )
-    }
-
-    fn part(&self, name: &str, text: &str) -> io::Result<()> {
-        self.event(Tone::Faint, name, text)
+        for attempt in job.attempts.iter().skip(already_shown) {
+            let tone = if attempt.outcome == Some(Outcome::Succeeded) { Tone::Good } else { Tone::Bad };
+            let text = preview(&attempt.error.clone().unwrap_or_else(|| outcome(job)));
+            let label = attempt.outcome.map_or("running", Outcome::as_str);
+            self.event(tone, label, &format!("attempt {}: {text}", attempt.number))?;
+        }
+        Ok(())
     }
 
     fn step(&mut self, title: &str) -> io::Result<()> {

@@ -16,15 +16,12 @@ const BATCH: usize = 1000;
 
 /// An earlier archive may be the only copy of its jobs.
 pub(super) fn check_is_new(file: &Path) -> Result<(), Misuse> {
-    match file.symlink_metadata() {
-        _ if file == "-" => {
-            Err(Misuse("--output must be a file, to be safe on disk before the purge".into()))
-        }
-        Ok(_) => {
-            Err(Misuse(format!("{} exists already, so nothing was purged. Name a new file", file.display())))
-        }
-        Err(_) => Ok(()),
-    }
+    let reason = match file.symlink_metadata() {
+        _ if file == "-" => "--output must be a file, to be safe on disk before the purge".into(),
+        Ok(_) => format!("{} exists already, so nothing was purged. Name a new file", file.display()),
+        Err(_) => return Ok(()),
+    };
+    Err(Misuse(reason))
 }
 
 pub(super) async fn purge(api: &Api, mut request: Triage, file: &Path) -> anyhow::Result<Triaged> {

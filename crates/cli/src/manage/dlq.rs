@@ -136,15 +136,9 @@ impl Replay {
         let Self { ids, accept_repeats, chosen, origin } = self;
         let is_filtered = chosen.filter != Filter::default();
         if let Some(filter) = origin.over_nats(is_filtered || chosen.rate.is_some())? {
-            let replay = heal::dlq::Replay {
-                ids,
-                filter,
-                accept_repeats,
-                dry_run: chosen.dry_run,
-                yes: chosen.yes,
-                json,
-            };
-            return replay.run(&origin.connection).await;
+            let Chosen { dry_run, yes, .. } = chosen;
+            let replay = heal::dlq::Replay { ids, filter, accept_repeats, dry_run, yes };
+            return replay.run(&origin.connection, json).await;
         }
         if accept_repeats {
             return Err(Misuse("--accept-repeats needs --nats".into()).into());
@@ -184,10 +178,8 @@ async fn groups(api: &Api, filter: Filter, json: bool) -> anyhow::Result<ExitCod
     } else if answer.groups.is_empty() {
         say("No dead jobs match.");
     } else {
-        terminal::table(
-            ["COUNT", "QUEUE", "KIND", "FIRST", "LAST", "PATTERN"],
-            answer.groups.into_iter().map(row),
-        )?;
+        let header = ["COUNT", "QUEUE", "KIND", "FIRST", "LAST", "PATTERN"];
+        terminal::table(header, answer.groups.into_iter().map(row))?;
     }
     Ok(ExitCode::SUCCESS)
 }

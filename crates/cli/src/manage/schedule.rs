@@ -71,12 +71,11 @@ impl Command {
 impl Add {
     async fn run(self, api: &Api, json: bool) -> anyhow::Result<()> {
         let payload = parse::payload(self.payload.as_bytes())?;
+        let job = Fields::new(&self.options, Start::default()).job(&self.kind, payload);
         let schedule = Schedule {
             cron: self.cron,
             time_zone: self.time_zone,
-            job: RawValue::from_string(
-                Fields::new(&self.options, Start::default()).job(&self.kind, payload),
-            )?,
+            job: RawValue::from_string(job)?,
             overlap: if self.overlap == "skip" { Overlap::Skip } else { Overlap::Allow },
         };
         let request = api.request(Method::PUT, &format!("/v1/schedules/{}", self.name)).json(&schedule);
@@ -85,10 +84,8 @@ impl Add {
             return Ok(terminal::json(&schedule)?);
         }
         terminal::line(format!("The next runs of {}, in {}:", schedule.name, schedule.time_zone))?;
-        Ok(schedule
-            .next_runs
-            .iter()
-            .try_for_each(|run| terminal::line(format!("  {}", local(*run, &schedule))))?)
+        let show = |run: &Timestamp| terminal::line(format!("  {}", local(*run, &schedule)));
+        Ok(schedule.next_runs.iter().try_for_each(show)?)
     }
 }
 

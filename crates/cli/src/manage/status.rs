@@ -49,16 +49,12 @@ pub async fn run(api: &Api, json: bool) -> anyhow::Result<ExitCode> {
 
 fn neglect(queue: &Queue) -> Option<String> {
     let (name, jobs) = (&queue.name, counted(queue.depth.filter(|depth| *depth > 0)?, "job"));
-    if queue.paused {
-        return Some(format!(
-            "the queue {name} holds {jobs} and is paused; `jetjobs queue resume {name}` ends that"
-        ));
-    }
-    (queue.workers == 0).then(|| {
-        format!(
-            "the queue {name} holds {jobs} and has no worker; check its spelling, or add it to worker.queues"
-        )
-    })
+    let trouble = match queue.workers {
+        _ if queue.paused => format!("is paused; `jetjobs queue resume {name}` ends that"),
+        0 => "has no worker; check its spelling, or add it to worker.queues".to_owned(),
+        _ => return None,
+    };
+    Some(format!("the queue {name} holds {jobs} and {trouble}"))
 }
 
 fn collector_warnings(stats: &Stats) -> impl Iterator<Item = String> {

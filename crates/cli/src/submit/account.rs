@@ -82,10 +82,6 @@ impl Account {
     }
 
     pub fn tell(&self) {
-        self.lines().iter().flat_map(|text| text.lines()).for_each(say);
-    }
-
-    fn lines(&self) -> Vec<String> {
         let mut summary = format!("{} submitted", counted(self.new, "job"));
         if self.duplicates > 0 {
             summary += &format!(", {} dropped", counted(self.duplicates, "duplicate"));
@@ -94,28 +90,26 @@ impl Account {
             summary += &format!(", {} refused", counted(self.refused, "row"));
         }
         summary.push('.');
-        let Some(cause) = &self.stopped_by else { return vec![summary] };
-        let mut lines = vec![format!("error: {cause}")];
+        let Some(cause) = &self.stopped_by else { return say(summary) };
+        format!("error: {cause}").lines().for_each(say);
         if self.rows() == 0 {
-            lines.push("Nothing was submitted.".to_owned());
-            return lines;
+            return say("Nothing was submitted.");
         }
-        lines.push(summary);
+        say(summary);
         if let Some(doubtful) = &self.doubtful_lines {
-            lines.push(format!(
+            say(format!(
                 "{} on lines {} to {} may or may not be stored: add --skip {} to go on from the first of them.",
                 counted(self.in_doubt, "row"),
                 doubtful.start(),
                 doubtful.end(),
- self.before_doubt
+                self.before_doubt
             ));
         }
-        lines.push(format!(
+        say(format!(
             "Nothing after the row on line {} was sent: add --skip {} to go on from there.",
             self.last_line,
             self.skipped + self.rows()
         ));
-        lines.push("If the rows have keys, it is safe to send the whole file again.".to_owned());
-        lines
+        say("If the rows have keys, it is safe to send the whole file again.");
     }
 }

@@ -55,7 +55,7 @@ impl Args {
         let Some(file) = &self.file else { return self.one.run(api, fields, self.wait, json).await };
         let source = Source::open(file, &self.reading, fields, self.skip)?;
         let stop = jetjobs_runtime::shutdown_on_signal();
-        let mut listing = Listing::new(json, self.wait)?;
+        let mut listing = Listing::new(json, self.wait, None)?;
         let account = upload(api, source, &mut listing, &stop).await?;
         account.tell();
         if !account.is_complete() {

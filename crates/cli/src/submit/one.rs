@@ -42,16 +42,14 @@ impl Args {
     pub async fn run(self, api: &Api, fields: Fields, wait: bool, json: bool) -> anyhow::Result<ExitCode> {
         let (kind, fields) = (self.kind.as_deref().unwrap_or_default(), fields.with("key", json!(self.key)));
         let payload = self.read_payload()?;
-        let by_name = self
-            .payload_file
-            .as_ref()
-            .map(|file| mime_guess::from_path(file).first_raw().unwrap_or("application/octet-stream"));
+        let guess = |file| mime_guess::from_path(file).first_raw().unwrap_or("application/octet-stream");
+        let by_name = self.payload_file.as_ref().map(guess);
         let answer = match self.content_type.as_deref().or(by_name).unwrap_or(JSON) {
             JSON => api.submit(fields.job(kind, parse::payload(&payload)?)).await,
             _ if fields.has("backoff") => {
-                return Err(
-                    Misuse("--backoff needs a JSON payload; for others, set it on the queue".into()).into()
-                );
+                anyhow::bail!(Misuse(
+                    "--backoff needs a JSON payload; for others, set it on the queue".into()
+                ))
             }
             other => api.submit_raw(&fields.with("kind", json!(kind)).pairs(), other, payload).await,
         };

@@ -90,21 +90,16 @@ impl Fields {
             _ => present.contains_key(name),
         };
         let missing = self.0.iter().filter(|(name, _)| !is_present(name));
-        job.insert_str(
-            end,
-            &missing.map(|(name, value)| format!(r#","{name}":{value}"#)).collect::<String>(),
-        );
+        let missing: String = missing.map(|(name, value)| format!(r#","{name}":{value}"#)).collect();
+        job.insert_str(end, &missing);
         job
     }
 
     /// For a query string, which takes no backoff.
     pub fn pairs(&self) -> Vec<(&'static str, String)> {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        self.0
-            .iter()
-            .filter(|(name, _)| *name != "backoff")
-            .map(|(name, value)| (*name, text(value)))
-            .collect()
+        let fields = self.0.iter().filter(|(name, _)| *name != "backoff");
+        fields.map(|(name, value)| (*name, text(value))).collect()
     }
 }
 

@@ -30,6 +30,7 @@ pub struct Listing {
     /// Rows to wait for. They are on disk so that a slow job holds up neither memory nor the upload.
     waiting: Option<BufWriter<File>>,
     rows: u64,
+    /// A job that is due later than this is listed as it stands.
     horizon: Option<Duration>,
     unprinted: Vec<String>,
 }
@@ -47,14 +48,9 @@ struct Ended<'a> {
 }
 
 impl Listing {
-    pub fn new(json: bool, wait: bool) -> anyhow::Result<Self> {
+    pub fn new(json: bool, wait: bool, horizon: Option<Duration>) -> anyhow::Result<Self> {
         let file = wait.then(tempfile::tempfile).transpose().context("cannot make a temporary file")?;
-        Ok(Self { json, waiting: file.map(BufWriter::new), rows: 0, horizon: None, unprinted: Vec::new() })
-    }
-
-    /// Lists a job as it stands if it is due later than this.
-    pub fn within(self, horizon: Duration) -> Self {
-        Self { horizon: Some(horizon), ..self }
+        Ok(Self { json, waiting: file.map(BufWriter::new), rows: 0, horizon, unprinted: Vec::new() })
     }
 
     pub(super) fn add(&mut self, row: &Row) -> anyhow::Result<()> {
@@ -99,9 +95,8 @@ impl Listing {
         let mut ended = pin!(ended.buffered(WAITERS).ready_chunks(WAITERS).take_until(stop.cancelled()));
 
         if !self.json {
-            terminal::write(
-                &Tone::Faint.paint(&format!("{:>6}  {:36}  {:9}  RESULT", "LINE", "ID", "STATE")),
-            )?;
+            let header = format!("{:>6}  {:36}  {:9}  RESULT", "LINE", "ID", "STATE");
+            terminal::write(&Tone::Faint.paint(&header))?;
         }
         let bar = terminal::progress("Waiting", Some(self.rows));
         let mut states = BTreeMap::<State, u64>::new();

@@ -3,8 +3,6 @@
 //! One batch is on its way at a time. So of two rows with one key the first wins, and a lost
 //! connection leaves at most one batch in doubt.
 
-use std::vec;
-
 use indicatif::ProgressBar;
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer};
 use tokio_util::sync::CancellationToken;
@@ -48,12 +46,6 @@ struct Upload<'a> {
     account: Account,
 }
 
-/// A batch's answers, and the reason if there are too few.
-struct Answers {
-    given: vec::IntoIter<BulkAnswer>,
-    broken: Option<api::Error>,
-}
-
 /// The dispatcher refuses a bulk request as a whole only before it reads a line.
 fn read_nothing(error: &api::Error) -> bool {
     matches!(error, api::Error::Refused { .. }) || !error.leaves_doubt()
@@ -94,10 +86,8 @@ impl Upload<'_> {
         };
         let is_about_row = matches!(&error, api::Error::Refused { status, .. } if matches!(status.as_u16(), 400 | 409 | 413 | 429));
         if is_about_row || error.leaves_doubt() {
-            self.record(Row {
-                line,
-                fate: Fate::Failed { error: error.to_string(), in_doubt: !is_about_row },
-            })?;
+            let fate = Fate::Failed { error: error.to_string(), in_doubt: !is_about_row };
+            self.record(Row { line, fate })?;
         }
         self.account.stopped_by = (!is_about_row).then(|| error.to_string());
         Ok(())
@@ -115,11 +105,11 @@ impl Upload<'_> {
             self.account.stopped_by = Some(error.to_string());
             return Ok(());
         }
-        let mut answers = Answers { given: given.into_iter(), broken };
+        let mut answers = given.into_iter();
         for item in batch {
             match item {
                 Ok(Item::Job { line, .. }) => {
-                    let Some(fate) = self.judge(&mut answers) else { break };
+                    let Some(fate) = self.judge(answers.next(), broken.as_ref()) else { break };
                     self.record(Row { line, fate })?;
                 }
                 Ok(Item::Bad { line, reason }) => {
@@ -133,8 +123,8 @@ impl Upload<'_> {
     }
 
     /// `None` if the dispatcher stopped before this row, which is then as good as unsent.
-    fn judge(&mut self, answers: &mut Answers) -> Option<Fate> {
-        let error = match answers.given.next() {
+    fn judge(&mut self, answer: Option<BulkAnswer>, broken: Option<&api::Error>) -> Option<Fate> {
+        let error = match answer {
             Some(BulkAnswer::Accepted { id, duplicate, .. }) => return Some(Fate::Stored { id, duplicate }),
             Some(BulkAnswer::Refused { error, .. }) if error.starts_with(BulkAnswer::UNREAD) => {
                 let cause = error.trim_start_matches(BulkAnswer::UNREAD).trim_start_matches(": ");
@@ -145,9 +135,7 @@ impl Upload<'_> {
                 return Some(Fate::Failed { error, in_doubt: false });
             }
             Some(BulkAnswer::Refused { error, .. }) => error,
-            None => {
-                answers.broken.as_ref().map_or("the dispatcher stopped answering".into(), ToString::to_string)
-            }
+            None => broken.map_or("the dispatcher stopped answering".into(), ToString::to_string),
         };
         self.account.stopped_by.get_or_insert_with(|| error.clone());
         Some(Fate::Failed { error, in_doubt: true })

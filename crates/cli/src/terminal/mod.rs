@@ -124,9 +124,7 @@ pub async fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
         return Ok(true);
     }
     if !io::stdin().is_terminal() {
-        return Err(
-            Misuse("nothing was changed: there is no terminal to ask on, so pass --yes".to_owned()).into()
-        );
+        anyhow::bail!(Misuse("nothing was changed: there is no terminal to ask on, so pass --yes".into()));
     }
     write!(io::stderr(), "{} [y/N] ", printable(question))?;
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await?;

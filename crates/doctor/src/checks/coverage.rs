@@ -17,7 +17,7 @@ pub(super) async fn uncovered_subjects(
     if stream.config.retention != Retention::WorkQueue || stream.state.messages == 0 {
         return Ok(None);
     }
-    let mut uncovered = domain.subject_counts(stream.name(), ">").await?;
+    let mut uncovered = domain.at(stream.name())?.subjects(">").await?;
     uncovered.retain(|subject, _| !consumers.iter().any(|consumer| consumer.covers(subject)));
     let mut uncovered = Vec::from_iter(uncovered);
     if stream.config.allow_msg_schedules {
@@ -31,23 +31,16 @@ pub(super) async fn uncovered_subjects(
     }
     let Some((example, _)) = uncovered.first() else { return Ok(None) };
     let count: u64 = uncovered.iter().map(|(_, count)| count).sum();
-    let mut named: Vec<String> = uncovered
-        .iter()
-        .take(SUBJECTS_NAMED)
-        .map(|(subject, count)| format!("{subject} ({count})"))
-        .collect();
+    let named = uncovered.iter().take(SUBJECTS_NAMED);
+    let mut named: Vec<_> = named.map(|(subject, count)| format!("{subject} ({count})")).collect();
     if uncovered.len() > SUBJECTS_NAMED {
         named.push(format!("and {} more", uncovered.len() - SUBJECTS_NAMED));
     }
     let are = if count == 1 { "message is" } else { "messages are" };
-    let finding = stream.finding(
-        Severity::Problem,
-        Code::UncoveredSubjects,
-        format!("{count} {are} on subjects that no consumer covers: {}.", named.join(", ")),
-        format!(
-            "Create a consumer for them, with a filter such as {example}. If a subject is misspelt, correct its \
+    let message = format!("{count} {are} on subjects that no consumer covers: {}.", named.join(", "));
+    let fix = format!(
+        "Create a consumer for them, with a filter such as {example}. If a subject is misspelt, correct its \
              publisher as well."
-        ),
     );
-    Ok(Some(finding.count(count)))
+    Ok(Some(stream.finding(Severity::Problem, Code::UncoveredSubjects, message, fix).count(count)))
 }

@@ -46,15 +46,12 @@ pub(super) async fn no_dead_letters(domain: &Domain, consumer: &ConsumerInfo) ->
     if !consumer.gives_up() || domain.jetstream.stream_capturing(&subject).await?.is_some() {
         return Ok(None);
     }
-    Ok(Some(consumer.finding(
-        Severity::Warning,
-        Code::NoDeadLetters,
-        format!(
-            "max_deliver is {}, and no stream captures the advisory that is sent, once, when a message uses it up.",
-            consumer.config.max_deliver
-        ),
-        format!("Keep `jetjobs guard {}` running.", crate::subject::arguments(consumer)),
-    )))
+    let message = format!(
+        "max_deliver is {}, and no stream captures the advisory that is sent, once, when a message uses it up.",
+        consumer.config.max_deliver
+    );
+    let fix = format!("Keep `jetjobs guard {}` running.", crate::subject::arguments(consumer));
+    Ok(Some(consumer.finding(Severity::Warning, Code::NoDeadLetters, message, fix)))
 }
 
 pub(crate) fn server_loses_exhausted(
@@ -79,9 +76,6 @@ pub(crate) fn server_loses_exhausted(
     let first = if upgrade_helps { "Upgrade nats-server: 2.15 keeps them. Until then, set" } else { "Set" };
     let fix =
         format!("{first} max_deliver to -1, and have the handler store and terminate what it gives up on.");
-    Some(
-        consumer
-            .finding(Severity::Warning, Code::ServerLosesExhausted, message, fix)
-            .change(json!({"max_deliver": -1})),
-    )
+    let finding = consumer.finding(Severity::Warning, Code::ServerLosesExhausted, message, fix);
+    Some(finding.change(json!({"max_deliver": -1})))
 }

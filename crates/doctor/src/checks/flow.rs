@@ -30,21 +30,19 @@ pub(super) fn blocked(activity: &Activity) -> Option<Finding> {
     // One at a time is how order is kept, and that one may simply take a while.
     let in_order = cap == 1 && consumer.num_redelivered == 0 && delivered_within_ack_wait(consumer);
     let raised = (2 * consumer.num_ack_pending).max(1000);
-    let finding = consumer.finding(
-        if in_order { Severity::Note } else { Severity::Problem },
-        Code::DeliveryBlocked,
-        format!(
-            "max_ack_pending is {cap}, with {} unacked. Nothing new was delivered in {}, with {} waiting. \
+    let message = format!(
+        "max_ack_pending is {cap}, with {} unacked. Nothing new was delivered in {}, with {} waiting. \
              A message nakked with a delay keeps its slot.",
-            consumer.num_ack_pending,
-            spell(activity.span),
-            consumer.num_pending
-        ),
-        format!(
-            "Set max_ack_pending to {raised}, and find out why those messages are not acked. If the limit is \
-             meant, say so in the consumer's metadata with jetjobs.concurrency."
-        ),
+        consumer.num_ack_pending,
+        spell(activity.span),
+        consumer.num_pending
     );
+    let fix = format!(
+        "Set max_ack_pending to {raised}, and find out why those messages are not acked. If the limit is \
+             meant, say so in the consumer's metadata with jetjobs.concurrency."
+    );
+    let severity = if in_order { Severity::Note } else { Severity::Problem };
+    let finding = consumer.finding(severity, Code::DeliveryBlocked, message, fix);
     Some(finding.count(consumer.num_pending).change(json!({"max_ack_pending": raised})))
 }
 
@@ -81,11 +79,8 @@ pub(super) fn nobody_consuming(activity: &Activity) -> Option<Finding> {
         severity = Severity::Note;
         message +=
             &format!(" {} are in flight, so its workers are either busy or gone.", consumer.num_ack_pending);
-        fix = format!(
-            "Run `jetjobs doctor {} --watch {}` to tell.",
-            crate::subject::arguments(consumer),
-            spell(consumer.ack_wait())
-        );
+        let (arguments, watch) = (crate::subject::arguments(consumer), spell(consumer.ack_wait()));
+        fix = format!("Run `jetjobs doctor {arguments} --watch {watch}` to tell.");
     }
     Some(consumer.finding(severity, Code::NobodyConsuming, message, fix).count(consumer.num_pending))
 }

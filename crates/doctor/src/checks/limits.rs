@@ -24,31 +24,24 @@ fn threat(stream: &StreamInfo, stored_at: Timestamp, messages: u64) -> Option<Th
     let (config, state) = (&stream.config, &stream.state);
     let waited = age(stored_at, stream.ts);
     if is_near(waited.as_nanos(), config.max_age) {
-        let raised = 2 * nanos(config.max_age).max(waited);
+        let max_age = nanos(config.max_age);
+        let raised = 2 * max_age.max(waited);
         return Some(Threat {
-            evidence: format!(
-                "the oldest has waited {} of a max_age of {}",
-                spell(waited),
-                spell(nanos(config.max_age))
-            ),
+            evidence: format!("the oldest has waited {} of a max_age of {}", spell(waited), spell(max_age)),
             fix: format!("Raise max_age to {}, and work off the backlog.", spell(raised)),
             change: json!({"max_age": i64::try_from(raised.as_nanos()).unwrap_or(i64::MAX)}),
         });
     }
     let bytes = u128::from(state.bytes) * u128::from(messages) / u128::from(state.messages.max(1));
-    let (field, used, limit) =
-        [("max_msgs", messages.into(), config.max_msgs), ("max_bytes", bytes, config.max_bytes)]
-            .into_iter()
-            .find(|(_, used, limit)| config.discard == "old" && is_near(*used, *limit))?;
+    let limits = [("max_msgs", messages.into(), config.max_msgs), ("max_bytes", bytes, config.max_bytes)];
+    let near = limits.into_iter().find(|(_, used, limit)| is_near(*used, *limit));
+    let (field, used, limit) = near.filter(|_| config.discard == "old")?;
     let evidence = format!("{field} is {limit}, {used} are used, and discard is old");
     // A full Limits stream never drains, so refusing new messages would stop it for good.
     Some(if config.retention == Retention::Limits || config.allow_msg_schedules {
         let raised = limit.saturating_mul(2);
-        Threat {
-            evidence,
-            fix: format!("Raise {field} to {raised}, and work off the backlog."),
-            change: json!({field: raised}),
-        }
+        let fix = format!("Raise {field} to {raised}, and work off the backlog.");
+        Threat { evidence, fix, change: json!({field: raised}) }
     } else {
         let fix = "Set discard to new, so that a full stream refuses publishes instead.".to_owned();
         Threat { evidence, fix, change: json!({"discard": "new"}) }
@@ -70,7 +63,7 @@ pub(super) async fn queue_eviction(domain: &Domain, stream: &StreamInfo) -> Resu
     // A limit of one per subject is the idiom for "the latest wins".
     let limit = config.max_msgs_per_subject;
     if threat.is_none() && limit > 1 && !config.discard_new_per_subject {
-        let counts = domain.subject_counts(stream.name(), ">").await?;
+        let counts = domain.at(stream.name())?.subjects(">").await?;
         threat = counts.into_iter().find(|(_, count)| is_near((*count).into(), limit)).map(|(subject, count)| Threat {
             evidence: format!("max_msgs_per_subject is {limit}, and {subject} holds {count}"),
             fix: "Set discard to new and discard_new_per_subject to true, so that a full subject refuses publishes."
@@ -102,9 +95,8 @@ pub(super) async fn backlog_eviction(
 
 pub(super) fn no_limits(stream: &StreamInfo) -> Option<Finding> {
     let config = &stream.config;
-    let limited = [config.max_msgs, config.max_bytes, config.max_age, config.max_msgs_per_subject]
-        .iter()
-        .any(|it| *it > 0);
+    let limits = [config.max_msgs, config.max_bytes, config.max_age, config.max_msgs_per_subject];
+    let limited = limits.iter().any(|limit| *limit > 0);
     let only_events =
         !config.subjects.is_empty() && config.subjects.iter().all(|it| it.starts_with("$JS.EVENT."));
     // Any limit would silently evict schedules.
@@ -117,17 +109,14 @@ pub(super) fn no_limits(stream: &StreamInfo) -> Option<Finding> {
         Retention::Limits => ("old", "the oldest history goes first"),
         _ => ("new", "a full stream refuses publishes and drops no work"),
     };
-    let finding = stream.finding(
-        Severity::Note,
-        Code::NoLimits,
-        format!(
-            "The stream has no limit on messages, bytes or age, so it can fill the server's storage. It holds {} bytes.",
-            stream.state.bytes
-        ),
-        format!(
-            "Set max_bytes, for example to {max_bytes}, with discard {discard}: {effect}. If its publishers bound \
-             it, say so in its metadata with jetjobs.bounded-by."
-        ),
+    let message = format!(
+        "The stream has no limit on messages, bytes or age, so it can fill the server's storage. It holds {} bytes.",
+        stream.state.bytes
     );
+    let fix = format!(
+        "Set max_bytes, for example to {max_bytes}, with discard {discard}: {effect}. If its publishers bound \
+             it, say so in its metadata with jetjobs.bounded-by."
+    );
+    let finding = stream.finding(Severity::Note, Code::NoLimits, message, fix);
     Some(finding.change(json!({"max_bytes": max_bytes, "discard": discard})))
 }

@@ -20,9 +20,7 @@ use crate::{Domain, Finding, Result, stuck};
 /// How long to look before calling something stalled. Clients that renew a short pull show up within it.
 const GLANCE: Duration = Duration::from_secs(2);
 
-/// How closely to look.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Options {
     /// Observe acks for this long, to tell why messages are redelivered.
     pub watch: Option<Duration>,
@@ -55,8 +53,7 @@ pub(crate) async fn consumer(
         Activity::observe(domain, consumer, options.watch),
         stuck::find(domain, stream, consumer, siblings, options.watch.unwrap_or(GLANCE)),
     )?;
-    let mut findings = Vec::new();
-    findings.extend(exhaustion::stuck_messages(consumer, &stuck));
+    let mut findings = Vec::from_iter(exhaustion::stuck_messages(consumer, &stuck));
     findings.extend(redelivery::climbing(&activity));
     findings.extend(flow::blocked(&activity).or_else(|| flow::nobody_consuming(&activity)));
     findings.extend(replication::consumer_replicas(&activity.first, &activity.last));

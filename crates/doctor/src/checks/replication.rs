@@ -19,16 +19,12 @@ const REPLICA_FIX: &str = "Bring that server back, or check its disk and network
 
 pub(super) fn memory_storage(stream: &StreamInfo) -> Option<Finding> {
     (stream.config.storage == "memory" && !stream.is_bucket()).then(|| {
-        let when = if stream.config.num_replicas > 1 { "its servers restart together" } else { "its server restarts" };
-        let finding = stream.finding(
-            Severity::Warning,
-            Code::MemoryStorage,
-            format!("The stream is kept in memory: it is lost, with its consumers, when {when}."),
-            "Storage cannot be updated. Stop the publishers, let the consumers finish, then delete the stream and \
-             create it and its consumers again with file storage."
-                .to_owned(),
-        );
-        finding.count(stream.state.messages)
+        let is_replicated = stream.config.num_replicas > 1;
+let when = if is_replicated { "its servers restart together" } else { "its server restarts" };
+        let message = format!("The stream is kept in memory: it is lost, with its consumers, when {when}.");
+let fix = "Storage cannot be updated. Stop the publishers, let the consumers finish, then delete the stream and \
+             create it and its consumers again with file storage.";
+stream.finding(Severity::Warning, Code::MemoryStorage, message, fix.into()).count(stream.state.messages)
     })
 }
 
@@ -90,15 +86,9 @@ pub(super) async fn lagging(domain: &Domain, before: &StreamInfo) -> Result<Vec<
     }
     sleep(GLANCE).await;
     let stream: StreamInfo = domain.stream(before.name()).await?;
-    let mut findings = Vec::new();
-    if let Some(trouble) = cluster_trouble(&stream.cluster) {
-        findings.push(stream.finding(
-            Severity::Problem,
-            Code::ReplicaLagging,
-            trouble,
-            REPLICA_FIX.to_owned(),
-        ));
-    }
+    let lagging =
+        |trouble| stream.finding(Severity::Problem, Code::ReplicaLagging, trouble, REPLICA_FIX.into());
+    let mut findings = Vec::from_iter(cluster_trouble(&stream.cluster).map(lagging));
     for (source, trouble) in troubled_sources(&stream) {
         if troubled_sources(before)
             .any(|(earlier, _)| earlier.name == source.name && earlier.lag <= source.lag)

@@ -14,38 +14,29 @@ const DEFAULT_ACK_WAIT: Duration = Duration::from_secs(30);
 pub(super) fn backoff(consumer: &ConsumerInfo) -> Option<Finding> {
     let first = nanos(*consumer.config.backoff.first()?);
     (first < DEFAULT_ACK_WAIT).then(|| {
-        consumer
-            .finding(
-                Severity::Warning,
-                Code::BackoffShortensAckWait,
-                format!(
-                    "The first backoff entry has replaced ack_wait, whatever that was set to: a handler that takes \
+        let message = format!(
+            "The first backoff entry has replaced ack_wait, whatever that was set to: a handler that takes \
                      more than {} has its message delivered again while it runs.",
-                    spell(first)
-                ),
-                format!(
-                    "Remove backoff, set ack_wait to {} or more, and pace retries by nakking with a delay.",
-                    spell(DEFAULT_ACK_WAIT)
-                ),
-            )
-            .change(json!({"backoff": [], "ack_wait": DEFAULT_ACK_WAIT.as_nanos()}))
+            spell(first)
+        );
+        let fix = format!(
+            "Remove backoff, set ack_wait to {} or more, and pace retries by nakking with a delay.",
+            spell(DEFAULT_ACK_WAIT)
+        );
+        let finding = consumer.finding(Severity::Warning, Code::BackoffShortensAckWait, message, fix);
+        finding.change(json!({"backoff": [], "ack_wait": DEFAULT_ACK_WAIT.as_nanos()}))
     })
 }
 
 pub(super) fn ack_policy_none(consumer: &ConsumerInfo) -> Option<Finding> {
     (consumer.config.ack_policy == "none").then(|| {
-        consumer.finding(
-            Severity::Warning,
-            Code::AckPolicyNone,
-            "The ack policy is none: a message counts as done once it is sent, so a crash or a disconnect loses it."
-                .to_owned(),
-            format!(
+        let message = "The ack policy is none: a message counts as done once it is sent, so a crash or a disconnect loses it.";
+let fix = format!(
                 "The policy cannot be updated. Create a new consumer with ack_policy explicit that starts at \
                  sequence {}, move the service to it and have it ack, and only then delete this one.",
                 consumer.delivered.stream_seq + 1
-            ),
-        )
-    })
+            );
+consumer.finding(Severity::Warning, Code::AckPolicyNone, message.into(), fix)})
 }
 
 pub(super) async fn skipped_messages(
@@ -89,17 +80,13 @@ pub(super) async fn skipped_messages(
 pub(super) fn order(consumer: &ConsumerInfo) -> Option<Finding> {
     let cap = consumer.config.max_ack_pending;
     (cap != 1 && consumer.config.ack_policy != "none").then(|| {
-        consumer
-            .finding(
-                Severity::Problem,
-                Code::OrderNotKept,
-                format!(
-                    "max_ack_pending is {cap}, so later messages overtake one that is slow or retried. Pulling one \
+        let message = format!(
+            "max_ack_pending is {cap}, so later messages overtake one that is slow or retried. Pulling one \
                      at a time does not prevent that."
-                ),
-                "Set max_ack_pending to 1. For more throughput, split the subjects among several such consumers."
-                    .to_owned(),
-            )
-            .change(json!({"max_ack_pending": 1}))
+        );
+        let fix =
+            "Set max_ack_pending to 1. For more throughput, split the subjects among several such consumers.";
+        let finding = consumer.finding(Severity::Problem, Code::OrderNotKept, message, fix.into());
+        finding.change(json!({"max_ack_pending": 1}))
     })
 }

@@ -6,16 +6,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jetjobs_jetstream::info::{ConsumerInfo, Retention, StreamInfo};
-use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use self::ledger::Ledger;
 use crate::acks::{Ack, Acks};
+use crate::advisory::{self, MAX_MESSAGES};
 use crate::letter_store::is_dealt_with;
-use crate::{Domain, Error, Result, Summary, advisory};
+use crate::{Domain, Error, Result, Summary};
 
-/// The most messages that one search reads.
-const MAX_MESSAGES: usize = 100_000;
 /// Long searches sample less often, to spare the server.
 const SAMPLE_AT_FIRST: Duration = Duration::from_millis(40);
 const SAMPLE_AT_LEAST: Duration = Duration::from_secs(1);
@@ -24,8 +22,7 @@ const REMOVAL_LAG: Duration = Duration::from_millis(250);
 const REPLICATED_REMOVAL_LAG: Duration = Duration::from_secs(1);
 
 /// What a search for stuck messages could establish.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default)]
 pub struct Stuck {
     /// At least this many are stuck. It exceeds the length of `messages` where some cannot be identified.
     pub count: u64,
@@ -38,9 +35,7 @@ pub struct Stuck {
     /// Whether the stream keeps messages that this consumer has acked, so that only advisories can tell.
     pub needs_advisories: bool,
     /// With `max_deliver: 1` the server counts none, so without advisories any message may be stuck.
-    #[serde(skip)]
     pub(crate) uncounted: bool,
-    #[serde(skip)]
     pub(crate) advisories: BTreeMap<u64, advisory::Advisory>,
 }
 
@@ -52,16 +47,13 @@ pub(crate) async fn find(
     siblings: &[ConsumerInfo],
     patience: Duration,
 ) -> Result<Stuck> {
-    let shared = || {
-        let filters = consumer.filters();
-        siblings
-            .iter()
-            .any(|other| other.name != consumer.name && filters.iter().any(|filter| other.covers(filter)))
-    };
+    let filters = consumer.filters();
+    let shares =
+        |other: &ConsumerInfo| other.name != consumer.name && filters.iter().any(|it| other.covers(it));
     match stream.config.retention {
         _ if consumer.config.ack_policy == "none" => Ok(Stuck::default()),
         Retention::WorkQueue => by_elimination(domain, stream, consumer, patience).await,
-        Retention::Interest if consumer.config.ack_policy == "explicit" && !shared() => {
+        Retention::Interest if consumer.config.ack_policy == "explicit" && !siblings.iter().any(shares) => {
             by_elimination(domain, stream, consumer, patience).await
         }
         _ => by_advisories(domain, consumer).await,
@@ -143,21 +135,17 @@ async fn delivered_and_stored(domain: &Domain, consumer: &ConsumerInfo) -> Resul
 
 pub(crate) async fn by_advisories(domain: &Domain, consumer: &ConsumerInfo) -> Result<Stuck> {
     let mut stuck = Stuck { needs_advisories: true, ..Stuck::default() };
-    let captured = advisory::captured(domain, consumer, MAX_MESSAGES).await?;
+    let captured = advisory::captured(domain, consumer).await?;
     // The counter holds the exhausted and the retrying, and the retrying are in flight.
-    let counted = if consumer.gives_up() {
-        consumer.num_redelivered.saturating_sub(consumer.num_ack_pending)
-    } else {
-        0
-    };
+    let not_in_flight = consumer.num_redelivered.saturating_sub(consumer.num_ack_pending);
+    let counted = if consumer.gives_up() { not_in_flight } else { 0 };
     let Some(captured) = captured else {
         return Ok(Stuck { count: counted, uncounted: consumer.config.max_deliver == 1, ..stuck });
     };
     stuck.truncated = captured.len() >= MAX_MESSAGES;
     stuck.advisories = captured.into_iter().map(|advisory| (advisory.stream_seq, advisory)).collect();
     for advisory in stuck.advisories.values().filter(|it| it.stream_seq <= consumer.delivered.stream_seq) {
-        if let Some((origin, message)) =
-            advisory.resolve(domain, &consumer.stream_name, &consumer.name).await?
+        if let Some((origin, message)) = advisory.resolve(domain, consumer).await?
             && !is_dealt_with(domain, &origin).await?
         {
             stuck.messages.push(Summary::of(&message));
@@ -171,10 +159,8 @@ pub(crate) async fn by_advisories(domain: &Domain, consumer: &ConsumerInfo) -> R
 /// A consumer that was recreated or reset delivers everything again, so nothing known about it holds.
 pub(crate) fn ensure_unchanged(before: &ConsumerInfo, now: &ConsumerInfo) -> Result<()> {
     if now.created != before.created || now.delivered.consumer_seq < before.delivered.consumer_seq {
-        return Err(Error::Refused(format!(
-            "consumer {} was recreated or reset meanwhile: run this again",
-            now.name
-        )));
+        let reason = format!("consumer {} was recreated or reset meanwhile: run this again", now.name);
+        return Err(Error::Refused(reason));
     }
     Ok(())
 }

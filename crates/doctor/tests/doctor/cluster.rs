@@ -1,5 +1,6 @@
 use jetjobs_doctor::{Code, Outcome, Remedy};
-use jetjobs_local_nats::{Binary, Cluster};
+use jetjobs_local_nats::Binary;
+use jetjobs_test_nats::Cluster;
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, SECOND, eventually};

@@ -106,7 +106,7 @@ pub async fn another_domains_advisories_name_nothing_here(binary: Binary) {
     assert_eq!(hub.drain("S", "+ACK").await.len(), 2);
     exhaust(&leaf).await;
     eventually("the advisories", async || (hub.stored("jetjobs-advisories").await == 2).then_some(())).await;
-    assert_eq!(Rescue::find(&hub.domain, "S", "c", PATIENCE).await.unwrap().stuck().count, 0);
+    assert_eq!(Rescue::find(&hub.domain, "S", "c", PATIENCE).await.unwrap().stuck.count, 0);
 
     // A deliver policy of `new` has a rewind recreate the consumer, which it notes in the journal.
     for lab in [&hub, &leaf] {

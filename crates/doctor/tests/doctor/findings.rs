@@ -10,9 +10,7 @@ use tokio::task::JoinSet;
 use crate::lab::{Lab, SECOND, eventually};
 
 fn watching() -> Options {
-    let mut options = Options::default();
-    options.watch = Some(Duration::from_secs(2));
-    options
+    Options { watch: Some(Duration::from_secs(2)), ..Options::default() }
 }
 
 pub async fn settings_are_found_and_fixed(binary: Binary) {
@@ -49,8 +47,7 @@ pub async fn settings_are_found_and_fixed(binary: Binary) {
     lab.stream("MEMORY", json!({"storage": "file"})).await;
     lab.is_clear("MEMORY", Code::MemoryStorage).await;
 
-    let mut ordered = Options::default();
-    ordered.ordered = true;
+    let ordered = Options { ordered: true, ..Options::default() };
     lab.queue("ORDER", json!({})).await;
     lab.is_clear("ORDER", Code::OrderNotKept).await;
     lab.apply(&lab.finds_with("ORDER", Code::OrderNotKept, &ordered).await).await;

@@ -49,7 +49,7 @@ pub async fn an_existing_advisory_stream_is_read(binary: Binary) {
     lab.api("STREAM.MSG.DELETE.S", json!({"seq": 1})).await;
 
     let mut guard = Guard::start(&lab.domain, "S", "c", true).await.unwrap();
-    assert_eq!(guard.source(), "EVENTS");
+    assert_eq!(guard.source, "EVENTS");
     assert_eq!(guard.next().await.unwrap().outcome, Outcome::Gone);
     assert_eq!(guard.next().await.unwrap().outcome, Outcome::Copied);
     assert_eq!(

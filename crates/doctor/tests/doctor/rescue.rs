@@ -11,7 +11,7 @@ use crate::service::{Service, once_each};
 pub async fn rescue_all(lab: &Lab, stream: &str, remedy: Remedy) -> Vec<Outcome> {
     let rescue = Rescue::find(&lab.domain, stream, "c", PATIENCE).await.unwrap();
     let mut outcomes = Vec::new();
-    for message in &rescue.stuck().messages {
+    for message in &rescue.stuck.messages {
         outcomes.push(rescue.apply(remedy, message.sequence).await.unwrap());
     }
     outcomes
@@ -64,7 +64,7 @@ pub async fn a_message_waiting_on_a_nak_is_never_touched(binary: Binary) {
     let service = Service::start(&lab, "S").await;
 
     let rescue = Rescue::find(&lab.domain, "S", "c", Duration::from_secs(1)).await.unwrap();
-    let stuck = rescue.stuck();
+    let stuck = &rescue.stuck;
     assert_eq!((stuck.count, stuck.messages.len()), (5, 0), "{stuck:#?}");
     assert_eq!(stuck.undecided[0].preview, "slow-0");
     assert!(matches!(rescue.apply(Remedy::Replay, 1).await, Err(Error::Refused(_))));
@@ -172,7 +172,7 @@ pub async fn a_shared_stream_is_rescued_from_its_advisories(binary: Binary) {
 
         let rescue = eventually("both advisories", async || {
             Some(Rescue::find(&lab.domain, stream, "c", PATIENCE).await.unwrap())
-                .filter(|it| it.stuck().messages.len() == 2)
+                .filter(|it| it.stuck.messages.len() == 2)
         })
         .await;
         assert_eq!(rescue.audience().await.unwrap(), ["consumer audit"]);
@@ -182,7 +182,7 @@ pub async fn a_shared_stream_is_rescued_from_its_advisories(binary: Binary) {
             assert_eq!(rescue.apply(Remedy::Replay, sequence).await.unwrap(), Outcome::Copied);
         }
         assert_eq!(bodies(&lab.drain(stream, "+ACK").await), ["failed-0", "failed-1"]);
-        assert_eq!(Rescue::find(&lab.domain, stream, "c", PATIENCE).await.unwrap().stuck().count, 0);
+        assert_eq!(Rescue::find(&lab.domain, stream, "c", PATIENCE).await.unwrap().stuck.count, 0);
         assert_eq!(lab.stored(stream).await, 6, "the other consumer still needs all of them");
     }
 }

@@ -1,5 +1,6 @@
 use async_nats::jetstream::consumer::pull;
-use jetjobs_local_nats::{Binary, Cluster, Source};
+use jetjobs_local_nats::{Binary, Source};
+use jetjobs_test_nats::Cluster;
 
 use crate::{jetstream_at, store_one, stored};
 
@@ -31,8 +32,8 @@ async fn a_ready_cluster_places_three_replicas_and_takes_a_crashed_server_back()
 async fn the_servers_of_older_debian_suites_are_cached_and_form_clusters() {
     for (suite, minor) in [("bookworm", 9), ("trixie", 10)] {
         let binary = Binary::debian(suite).await.unwrap();
-        assert_eq!(binary.version().minor, minor);
-        assert_eq!(Binary::debian(suite).await.unwrap().source(), Source::Cache);
+        assert_eq!(binary.version.minor, minor);
+        assert_eq!(Binary::debian(suite).await.unwrap().source, Source::Cache);
         let cluster = Cluster::builder().binary(binary).start(3).await.unwrap();
         store_one(&cluster.url(), 3).await;
     }

@@ -23,7 +23,7 @@ async fn search() {
         let found =
             if std::env::var_os("LOCATE").is_some() { Binary::locate().await } else { Binary::find().await };
         match found {
-            Ok(binary) => eprintln!("found {} from {}", binary.version(), binary.source()),
+            Ok(binary) => eprintln!("found {} from {}", binary.version, binary.source),
             Err(error) => eprintln!("{error}"),
         }
     }

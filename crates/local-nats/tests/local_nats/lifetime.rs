@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use jetjobs_local_nats::{Binary, Server};
+use jetjobs_test_nats::Freeze;
 use nix::unistd::{Pid, getpgid, getpgrp};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;

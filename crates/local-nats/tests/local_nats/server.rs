@@ -2,6 +2,7 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use jetjobs_local_nats::{Error, Server};
+use jetjobs_test_nats::Freeze;
 use tokio::time::timeout;
 
 use crate::{jetstream_at, store_one, stored};

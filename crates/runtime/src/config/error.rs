@@ -5,7 +5,8 @@ use serde::de::{self, Expected, Unexpected};
 const ADDRESS: &str = r#"an IP address and a port, such as "127.0.0.1:8080""#;
 
 /// What is wrong with a configuration, and where. It quotes no secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{key}{}: {reason}", source.as_ref().map(|it| format!(" (from {it})")).unwrap_or_default())]
 pub struct ConfigError {
     pub(super) key: String,
     reason: String,
@@ -25,15 +26,6 @@ impl ConfigError {
         }
         self.source = self.source.or_else(|| source.map(str::to_owned));
         self
-    }
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.source {
-            Some(source) => write!(f, "{} (from {source}): {}", self.key, self.reason),
-            None => write!(f, "{}: {}", self.key, self.reason),
-        }
     }
 }
 

@@ -11,7 +11,6 @@ use serde::Deserialize;
 
 use super::{Secret, between, require};
 
-/// A `[handlers.KIND]` section.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Written")]
 pub enum Handler {
@@ -23,36 +22,28 @@ pub enum Handler {
     Http(Endpoint),
 }
 
-/// How to start a handler's process.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
     /// The program and its arguments. No shell is involved.
     pub argv: Vec<String>,
-    /// Variables added to its environment.
     pub env: BTreeMap<String, Secret>,
-    /// Its working directory, if not the worker's.
     pub dir: Option<PathBuf>,
 }
 
-/// A resident handler.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resident {
-    /// What to start.
     pub program: Program,
     /// How many of it. Each runs one job at a time.
     pub processes: usize,
-    /// How long a process may take to become ready.
     pub start_timeout: Period,
 }
 
-/// An HTTP handler.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     /// Where jobs are posted. Many such URLs are credentials in themselves.
     pub url: Secret,
     /// The Standard Webhooks secret: `whsec_` and a key in base64.
     pub secret: Option<Secret>,
-    /// Headers added to every request.
     pub headers: BTreeMap<String, Secret>,
 }
 

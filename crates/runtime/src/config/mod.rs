@@ -1,17 +1,12 @@
 //! One schema for all services, read from a TOML file and `JETJOBS_SECTION__KEY` variables.
 
-mod auth;
 mod error;
 mod handlers;
 mod http;
-mod log;
-mod nats;
-mod ops;
 mod reader;
-mod retention;
 mod secret;
+mod sections;
 mod sources;
-mod store;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -20,21 +15,17 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-pub use auth::Auth;
 pub use error::ConfigError;
 pub use handlers::{Endpoint, Handler, Program, Resident};
-pub use http::Http;
-use jetjobs_core::Error;
+pub use http::{Auth, Http};
 pub use jetjobs_core::model::settings::Period;
 use jetjobs_core::model::settings::{Limits, QueueSettings};
 use jetjobs_core::model::{Nats, names};
 use jetjobs_core::topology::Plan;
-pub use log::{Log, LogFormat};
-pub use ops::Ops;
-pub use retention::Retention;
+use jetjobs_core::{Error, Result};
 pub use secret::Secret;
+pub use sections::{Log, LogFormat, Ops, Retention, Store, StoreSync};
 use serde::Deserialize;
-pub use store::{Store, StoreSync};
 pub use worker::{WeightedQueue, Worker};
 
 use self::error::join;
@@ -42,30 +33,21 @@ use self::reader::Reader;
 use self::sources::Sources;
 
 /// The configuration of every service. Each uses the sections that concern it.
+///
+/// `docs/configuration.md` describes every key.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Config {
-    /// How to reach the broker.
     pub nats: Nats,
-    /// The pipeline's bounds.
     pub limits: Limits,
-    /// Settings by queue.
     pub queues: BTreeMap<String, QueueSettings>,
-    /// The dispatcher's API and dashboard.
     pub http: Http,
-    /// Who may use them.
     pub auth: Auth,
-    /// Probes and metrics of the worker and the collector.
     pub ops: Ops,
-    /// What is logged, and how.
     pub log: Log,
-    /// The collector's database.
     pub store: Store,
-    /// How long things are kept.
     pub retention: Retention,
-    /// Which jobs a worker takes, and how many.
     pub worker: Worker,
-    /// Handlers by kind.
     pub handlers: BTreeMap<String, Handler>,
 }
 
@@ -102,7 +84,7 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), ConfigError> {
-        within("nats", nats::check(&self.nats))?;
+        within("nats", sections::check_nats(&self.nats))?;
         within("limits", self.limits.check())?;
         within("http", self.http.check())?;
         within("auth", self.auth.check())?;
@@ -125,22 +107,18 @@ impl Config {
 }
 
 /// Puts `section` in front of the field that a check complains about.
-fn within(section: &str, checked: jetjobs_core::Result<()>) -> Result<(), ConfigError> {
+fn within(section: &str, checked: Result<()>) -> Result<(), ConfigError> {
     checked.map_err(|error| match error {
         Error::Invalid { field, reason } => ConfigError::new(format!("{section}.{field}"), reason),
         other => ConfigError::new(section, other),
     })
 }
 
-fn require(field: &str, holds: bool, reason: &str) -> jetjobs_core::Result<()> {
+fn require(field: &str, holds: bool, reason: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(field, reason)) }
 }
 
-fn between<T: PartialOrd + Display>(
-    field: &str,
-    value: T,
-    range: RangeInclusive<T>,
-) -> jetjobs_core::Result<()> {
+fn between<T: PartialOrd + Display>(field: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
     let reason = format!("{value} is not between {} and {}", range.start(), range.end());
     require(field, range.contains(&value), &reason)
 }

@@ -112,13 +112,9 @@ fn name_for(segment: &str, parent: &str, table: &Map<String, Value>) -> String {
         return segment.to_owned();
     }
     // Shells allow no `.`, `-` or `:` in a variable's name.
-    let spelt_so = |name: &&String| {
-        name.to_uppercase().replace(['.', '-', ':'], "_") == segment.replace(['.', '-', ':'], "_")
-    };
+    let plain = |name: &str| name.replace(['.', '-', ':'], "_");
+    let spelt_so = |name: &&String| plain(&name.to_uppercase()) == plain(segment);
     let lower = segment.to_lowercase();
-    if table.contains_key(&lower) {
-        lower
-    } else {
-        table.keys().filter(spelt_so).min().cloned().unwrap_or(lower)
-    }
+    let known = table.get_key_value(&lower).map(|(name, _)| name);
+    known.or_else(|| table.keys().filter(spelt_so).min()).cloned().unwrap_or(lower)
 }

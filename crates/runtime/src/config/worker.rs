@@ -4,40 +4,29 @@ use jetjobs_core::Result;
 use jetjobs_core::model::names;
 use jetjobs_core::model::settings::Period;
 use serde::{Deserialize, Deserializer, de};
+use smart_default::SmartDefault;
 
 use super::{between, require};
 
 const MAX_WEIGHT: u32 = 1000;
 
-/// The `[worker]` section.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, SmartDefault)]
 #[serde(default)]
 pub struct Worker {
-    /// The queues to take jobs from.
+    #[default(vec![WeightedQueue { name: names::DEFAULT_QUEUE.to_owned(), weight: 1 }])]
     pub queues: Vec<WeightedQueue>,
-    /// How many jobs run at once.
+    #[default(16)]
     pub concurrency: usize,
     /// How long running jobs get to finish at shutdown, before they are handed back.
+    #[default(Period::seconds(25))]
     pub shutdown_grace: Period,
 }
 
 /// A queue and its share of a worker, written `NAME` or `NAME:WEIGHT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WeightedQueue {
-    /// The queue.
     pub name: String,
-    /// Its share, against the other queues' weights.
     pub weight: u32,
-}
-
-impl Default for Worker {
-    fn default() -> Self {
-        Self {
-            queues: vec![WeightedQueue { name: names::DEFAULT_QUEUE.to_owned(), weight: 1 }],
-            concurrency: 16,
-            shutdown_grace: Period::seconds(25),
-        }
-    }
 }
 
 impl Worker {

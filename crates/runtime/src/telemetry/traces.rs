@@ -66,12 +66,8 @@ pub(super) fn provider(service_name: &str) -> anyhow::Result<Option<SdkTracerPro
     let exporter = Watched { otlp, is_failing: AtomicBool::new(false) };
     let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batching()).build();
     // The builder reads the sampler and the span limits from the environment.
-    Ok(Some(
-        SdkTracerProvider::builder()
-            .with_resource(resource(service_name))
-            .with_span_processor(processor)
-            .build(),
-    ))
+    let provider = SdkTracerProvider::builder().with_resource(resource(service_name));
+    Ok(Some(provider.with_span_processor(processor).build()))
 }
 
 /// The exporter's own client cannot be built on a system that has no root certificates.
@@ -102,10 +98,8 @@ fn resource(service_name: &str) -> Resource {
         .or_else(|| given.get(&Key::new("service.name")).map(|name| name.to_string()))
         .unwrap_or_else(|| service_name.to_owned());
     let version = given.get(&Key::new("service.version")).unwrap_or(env!("CARGO_PKG_VERSION").into());
-    Resource::builder()
-        .with_service_name(name)
-        .with_attribute(KeyValue::new("service.version", version))
-        .build()
+    let version = KeyValue::new("service.version", version);
+    Resource::builder().with_service_name(name).with_attribute(version).build()
 }
 
 /// Our defaults, where the environment, which the builder has read, says nothing.

@@ -6,7 +6,7 @@ fn serve(health: &Health) -> ops::Guard {
 }
 
 fn get(server: &ops::Guard, path: &str) -> (u16, String) {
-    let response = reqwest::blocking::get(format!("http://{}{path}", server.address().unwrap())).unwrap();
+    let response = reqwest::blocking::get(format!("http://{}{path}", server.address.unwrap())).unwrap();
     (response.status().as_u16(), response.text().unwrap())
 }
 
@@ -27,7 +27,7 @@ fn probes_follow_the_checks() {
 #[test]
 fn a_taken_port_is_reported_with_its_key() {
     let first = serve(&Health::new());
-    let error = ops::serve(first.address(), Health::new()).err().unwrap();
+    let error = ops::serve(first.address, Health::new()).err().unwrap();
     assert!(error.to_string().starts_with("ops.listen: "), "{error}");
 }
 

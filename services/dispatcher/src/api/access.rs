@@ -109,7 +109,7 @@ fn read_tokens(file: &Path) -> anyhow::Result<Vec<(Role, TokenDigest)>> {
     let mut tokens = Vec::new();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let words: Vec<_> = line.split_ascii_whitespace().take_while(|word| !word.starts_with('#')).collect();
-        let role = EVERY_ROLE.iter().find(|role| words.first() == Some(&role.as_str()));
+        let role = EVERY_ROLE.iter().find(|role| words.first().is_some_and(|word| *word == role.to_string()));
         match (role, &words[..]) {
             (_, []) => {}
             (Some(role), [_, token]) if token.is_ascii() => tokens.push((*role, digest(token))),

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -23,8 +22,8 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
 use super::bulk::JSON_LINES;
-use super::input::Params;
-use super::state::{Api, Handles, uninterrupted};
+use super::input::{Object, Params};
+use super::state::{Api, Handles, Shared, uninterrupted};
 use super::types::{ErrorGroup, ErrorGroups, Filter, Problem, Result, SeenJob, Triage, Triaged};
 
 const BATCH: u32 = 500;
@@ -38,7 +37,7 @@ const BATCH_TIME: Duration = Duration::from_millis(100);
     params(Filter),
     responses((status = 200, description = "The groups, largest first.", body = ErrorGroups)),
 )]
-pub(super) async fn groups(State(api): State<Arc<Api>>, params: Params) -> Result<Json<ErrorGroups>> {
+pub(super) async fn groups(api: Shared, params: Params) -> Result<Json<ErrorGroups>> {
     let filter = dead(params.without_blanks().filter()?)?;
     let groups = api.handles()?.queries.error_groups(filter).await?;
     Ok(Json(ErrorGroups { groups: groups.into_iter().map(ErrorGroup::from_wire).collect() }))
@@ -52,7 +51,7 @@ pub(super) async fn groups(State(api): State<Arc<Api>>, params: Params) -> Resul
     params(Filter),
     responses((status = 200, description = "A job on each line, with its own `max_attempts`, `timeout` and `backoff` added, and `payload_base64` unless `payload` has the exact bytes.", body = JobInfo, content_type = "application/x-ndjson")),
 )]
-pub(super) async fn export(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
+pub(super) async fn export(api: Shared, params: Params) -> Result<Response> {
     let filter = dead(params.without_blanks().filter()?)?;
     let queries = api.handles()?.queries.clone();
     // Read before the answer begins, so that the usual failures get a status of their own.
@@ -65,24 +64,21 @@ pub(super) async fn export(State(api): State<Arc<Api>>, params: Params) -> Resul
         Ok::<_, Problem>(Some((stream::iter(records).map(Ok::<_, Problem>), (queries, filter, next))))
     });
     let lines = stream::iter(first.records).map(Ok).chain(later.try_flatten()).and_then(move |record| {
-        let api = Arc::clone(&api);
+        let api = api.clone();
         async move { export_line(&api, record).await }
     });
     Ok(([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(lines)).into_response())
 }
 
 /// A job, and all else that it takes to submit it again.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Exported {
     #[serde(flatten)]
     job: JobInfo,
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_attempts: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     timeout: Option<Period>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     backoff: Option<Backoff>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     payload_base64: Option<String>,
 }
 
@@ -126,12 +122,7 @@ async fn export_line(api: &Api, record: Record) -> Result<Bytes> {
         (status = 409, description = "More jobs match than `at_most`."),
     ),
 )]
-pub(super) async fn replay(
-    State(api): State<Arc<Api>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Triaged>> {
-    let request: Triage = api.read_json(&headers, body).await?;
+pub(super) async fn replay(api: Shared, Object(request): Object<Triage>) -> Result<Json<Triaged>> {
     if request.jobs.is_some() {
         return Err(Problem::invalid("jobs", "is only for a purge"));
     }
@@ -169,12 +160,7 @@ pub(super) async fn replay(
         (status = 409, description = "More jobs match than `at_most`."),
     ),
 )]
-pub(super) async fn purge(
-    State(api): State<Arc<Api>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Triaged>> {
-    let request: Triage = api.read_json(&headers, body).await?;
+pub(super) async fn purge(api: Shared, Object(request): Object<Triage>) -> Result<Json<Triaged>> {
     if let Some(jobs) = &request.jobs {
         return purge_seen(&api, jobs, &request).await.map(Json);
     }
@@ -193,10 +179,8 @@ pub(super) async fn purge(
 
 async fn purge_seen(api: &Api, mut jobs: &[SeenJob], request: &Triage) -> Result<Triaged> {
     if jobs.is_empty() || request.dry_run || request.filter()?.is_some() {
-        return Err(Problem::invalid(
-            "jobs",
-            "must name at least one job, and goes with no filter or dry run",
-        ));
+        let reason = "must name at least one job, and goes with no filter or dry run";
+        return Err(Problem::invalid("jobs", reason));
     }
     let seen = |job: &SeenJob| wire::SeenJob { id: job.id.as_bytes().to_vec().into(), replay: job.replays };
     let mut work = Work::new(api, jobs.len() as u64, request)?;

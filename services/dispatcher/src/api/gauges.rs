@@ -4,18 +4,17 @@
 //! last value, and here what cannot be found out must be absent.
 
 use std::fmt::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::to_bytes;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::header;
 use axum::middleware::Next;
 use axum::response::Response;
 use jetjobs_core::model::time;
 use jetjobs_core::topology::StreamState;
 
-use super::state::{Api, Handles};
+use super::state::{Handles, Shared};
 use super::types::{Queue, Stats};
 use super::{queues, status};
 
@@ -23,7 +22,7 @@ use super::{queues, status};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Adds the gauges to the process's own metrics.
-pub(super) async fn append(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+pub(super) async fn append(api: Shared, request: Request, next: Next) -> Response {
     let is_scrape = request.uri().path() == "/metrics";
     let response = next.run(request).await;
     let (Ok(handles), true) = (api.handles(), is_scrape && response.status().is_success()) else {
@@ -65,9 +64,8 @@ struct Page(String);
 impl Page {
     fn jobs(&mut self, stats: &Stats) {
         let series = stats.queues.iter().flat_map(|(queue, counts)| {
-            counts
-                .iter()
-                .map(move |(state, jobs)| (format!(r#"{{queue="{queue}",state="{state}"}}"#), *jobs as f64))
+            let labels = move |state| format!(r#"{{queue="{queue}",state="{state}"}}"#);
+            counts.iter().map(move |(state, jobs)| (labels(state), *jobs as f64))
         });
         self.gauge("jobs", "Jobs kept, as far as the collector has stored their events.", series);
     }
@@ -94,16 +92,9 @@ impl Page {
             0 => Duration::ZERO,
             _ => time::between(results.first_ts.as_microsecond(), time::now()),
         };
-        self.single(
-            "collector_lag_batches",
-            "Batches of events not stored yet.",
-            Some(results.messages as f64),
-        );
-        self.single(
-            "collector_lag_seconds",
-            "The age of the oldest batch not stored yet.",
-            Some(age.as_secs_f64()),
-        );
+        let (batches, seconds) = (Some(results.messages as f64), Some(age.as_secs_f64()));
+        self.single("collector_lag_batches", "Batches of events not stored yet.", batches);
+        self.single("collector_lag_seconds", "The age of the oldest batch not stored yet.", seconds);
     }
 
     fn single(&mut self, name: &str, help: &str, value: Option<f64>) {

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use axum::extract::{FromRequestParts, Path, Query};
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use bytes::Bytes;
@@ -52,7 +53,6 @@ impl<S: Sync + Send> FromRequestParts<S> for Name {
     }
 }
 
-/// A request's query parameters.
 pub(super) struct Params(Vec<(String, String)>);
 
 impl<S: Sync + Send> FromRequestParts<S> for Params {
@@ -77,10 +77,8 @@ impl Params {
         for (index, (name, _)) in self.0.iter().enumerate() {
             if !known.contains(&name.as_str()) {
                 let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-                return Err(Problem::invalid(
-                    name,
-                    format!("is not a parameter here; this route takes {known}"),
-                ));
+                let reason = format!("is not a parameter here; this route takes {known}");
+                return Err(Problem::invalid(name, reason));
             }
             if self.0[..index].iter().any(|(earlier, _)| earlier == name) {
                 return Err(Problem::invalid(name, "is given twice"));
@@ -172,10 +170,17 @@ impl Api {
         }
         Ok(Some(share.attach(bytes)))
     }
+}
 
-    /// Reads a small JSON object, whatever its Content-Type says: `curl -d` calls everything a form.
-    pub(super) async fn read_json<T: DeserializeOwned>(&self, headers: &HeaderMap, body: Body) -> Result<T> {
-        let bytes = self.read(headers, body, SETTINGS_BYTES).await?.ok_or_else(|| {
+/// A small JSON object, whatever its Content-Type says: `curl -d` calls everything a form.
+pub(super) struct Object<T>(pub(super) T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Object<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
+        let (head, body) = request.into_parts();
+        let bytes = api.read(&head.headers, body, SETTINGS_BYTES).await?.ok_or_else(|| {
             let reason = format!("is over the limit of {SETTINGS_BYTES} bytes");
             Problem::about(StatusCode::PAYLOAD_TOO_LARGE, "body", reason)
         })?;
@@ -195,6 +200,6 @@ impl Api {
                 false => malformed(error.inner()),
             }
         })?;
-        json.end().map(|()| value).map_err(|error| malformed(&error))
+        json.end().map(|()| Self(value)).map_err(|error| malformed(&error))
     }
 }

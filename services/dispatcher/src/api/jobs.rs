@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -11,14 +10,13 @@ use jetjobs_core::Error;
 use jetjobs_core::model::info::{self, JobInfo};
 use jetjobs_core::model::settings::Period;
 use jetjobs_core::model::wire::{self, List, Message, Record};
-use jetjobs_core::query::Queries;
 use serde::Serialize;
 use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::input::{JobId, Params};
-use super::state::{Api, uninterrupted};
+use super::state::{Api, Shared, uninterrupted};
 use super::types::{Filter, JobPage, Problem, Result, schema};
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -39,7 +37,7 @@ const LAST_LOOK: Duration = Duration::from_secs(2);
     ),
     responses((status = 200, description = "A page of jobs.", body = JobPage)),
 )]
-pub(super) async fn list(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
+pub(super) async fn list(api: Shared, params: Params) -> Result<Response> {
     let params = params.without_blanks();
     let filter = params.filter()?.into_wire(params.get("state")?)?;
     let limit = params.get("limit")?.unwrap_or(DEFAULT_LIMIT);
@@ -74,9 +72,9 @@ pub(super) async fn list(State(api): State<Arc<Api>>, params: Params) -> Result<
         (status = 404, description = "There is no such job."),
     ),
 )]
-pub(super) async fn get(State(api): State<Arc<Api>>, JobId(id): JobId, params: Params) -> Result<Response> {
+pub(super) async fn get(api: Shared, JobId(id): JobId, params: Params) -> Result<Response> {
     let record = match Wait::asked_for(&api, &params)? {
-        Some(wait) => wait.for_any(id).await?,
+        Some(wait) => wait.for_job(id, false).await?,
         None => api.handles()?.queries.get(id).await?,
     };
     api.show(record).await
@@ -91,7 +89,7 @@ pub(super) async fn get(State(api): State<Arc<Api>>, JobId(id): JobId, params: P
         (status = 404, description = "There is no such job."),
     ),
 )]
-pub(super) async fn payload(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+pub(super) async fn payload(api: Shared, JobId(id): JobId) -> Result<Response> {
     let record = api.handles()?.queries.get(id).await?;
     api.download(id, record.job.and_then(|job| job.payload).unwrap_or_default()).await
 }
@@ -106,7 +104,7 @@ pub(super) async fn payload(State(api): State<Arc<Api>>, JobId(id): JobId) -> Re
         (status = 409, description = "The job has not succeeded."),
     ),
 )]
-pub(super) async fn result(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+pub(super) async fn result(api: Shared, JobId(id): JobId) -> Result<Response> {
     let record = api.handles()?.queries.get(id).await?;
     match info::State::from_wire(record.state()).unwrap_or(info::State::Queued) {
         info::State::Succeeded => {
@@ -128,7 +126,7 @@ pub(super) async fn result(State(api): State<Arc<Api>>, JobId(id): JobId) -> Res
         (status = 409, description = "The job has succeeded or is dead."),
     ),
 )]
-pub(super) async fn cancel(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+pub(super) async fn cancel(api: Shared, JobId(id): JobId) -> Result<Response> {
     let handles = Arc::clone(api.handles()?);
     let record = uninterrupted(async move { handles.control.cancel(id).await }).await??;
     Ok(api.show_after_change(record).await)
@@ -146,7 +144,7 @@ pub(super) async fn cancel(State(api): State<Arc<Api>>, JobId(id): JobId) -> Res
         (status = 409, description = "The job has not ended."),
     ),
 )]
-pub(super) async fn replay(State(api): State<Arc<Api>>, JobId(id): JobId) -> Result<Response> {
+pub(super) async fn replay(api: Shared, JobId(id): JobId) -> Result<Response> {
     let handles = Arc::clone(api.handles()?);
     let record = uninterrupted(async move { handles.control.replay(id).await }).await??;
     Ok(api.show_after_change(record).await)
@@ -167,22 +165,15 @@ impl<'a> Wait<'a> {
         Ok(Some(Self { api, patience: wait.min(api.config.http.max_wait).0, _place: place }))
     }
 
-    pub(super) async fn for_accepted(self, id: Uuid) -> Result<Record> {
+    /// `is_accepted` says that the job is known to exist, though it may not be stored yet.
+    pub(super) async fn for_job(self, id: Uuid, is_accepted: bool) -> Result<Record> {
         let queries = &self.api.handles()?.queries;
-        self.unless_shut_down(queries, id, queries.wait_for_accepted(id, self.patience)).await
-    }
-
-    async fn for_any(self, id: Uuid) -> Result<Record> {
-        let queries = &self.api.handles()?.queries;
-        self.unless_shut_down(queries, id, queries.wait(id, self.patience)).await
-    }
-
-    async fn unless_shut_down(
-        &self,
-        queries: &Queries,
-        id: Uuid,
-        wait: impl Future<Output = Result<Record, Error>>,
-    ) -> Result<Record> {
+        let wait = async {
+            match is_accepted {
+                true => queries.wait_for_accepted(id, self.patience).await,
+                false => queries.wait(id, self.patience).await,
+            }
+        };
         if let Some(record) = self.api.shutdown.run_until_cancelled(wait).await {
             return Ok(record?);
         }

@@ -24,44 +24,52 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
-use axum::routing::{get, patch, post, put};
+use axum::routing::get;
 use jetjobs_runtime::{Health, ops};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-pub(crate) use self::openapi::document;
 pub(crate) use self::state::{Api, Handles};
 use self::types::Problem;
 
+/// The routes that are screened. Each handler names its own path and method.
+fn routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::with_openapi(openapi::Preamble::openapi())
+        .routes(routes!(submit::one, jobs::list))
+        .routes(routes!(bulk::submit))
+        .routes(routes!(submit::raw))
+        .routes(routes!(jobs::get))
+        .routes(routes!(jobs::payload))
+        .routes(routes!(jobs::result))
+        .routes(routes!(jobs::cancel))
+        .routes(routes!(jobs::replay))
+        .routes(routes!(dlq::groups))
+        .routes(routes!(dlq::export))
+        .routes(routes!(dlq::replay))
+        .routes(routes!(dlq::purge))
+        .routes(routes!(queues::list))
+        .routes(routes!(queues::change, queues::remove))
+        .routes(routes!(schedules::list))
+        .routes(routes!(schedules::put, schedules::remove))
+        .routes(routes!(status::stats))
+        .routes(routes!(status::workers))
+        .routes(routes!(status::info))
+        .routes(routes!(doctor::diagnose))
+}
+
+pub(crate) fn document() -> serde_json::Value {
+    openapi::complete(routes().into_openapi())
+}
+
 pub(crate) fn router(api: &Arc<Api>, health: Health) -> Router {
-    let guarded = Router::new()
-        .route("/v1/jobs", post(submit::one).get(jobs::list))
-        .route("/v1/jobs/bulk", post(bulk::submit))
-        .route("/v1/jobs/raw", post(submit::raw))
-        .route("/v1/jobs/{id}", get(jobs::get))
-        .route("/v1/jobs/{id}/payload", get(jobs::payload))
-        .route("/v1/jobs/{id}/result", get(jobs::result))
-        .route("/v1/jobs/{id}/cancel", post(jobs::cancel))
-        .route("/v1/jobs/{id}/replay", post(jobs::replay))
-        .route("/v1/dlq/groups", get(dlq::groups))
-        .route("/v1/dlq/export", get(dlq::export))
-        .route("/v1/dlq/replay", post(dlq::replay))
-        .route("/v1/dlq/purge", post(dlq::purge))
-        .route("/v1/queues", get(queues::list))
-        .route("/v1/queues/{name}", patch(queues::change).delete(queues::remove))
-        .route("/v1/schedules", get(schedules::list))
-        .route("/v1/schedules/{name}", put(schedules::put).delete(schedules::remove))
-        .route("/v1/stats", get(status::stats))
-        .route("/v1/workers", get(status::workers))
-        .route("/v1/info", get(status::info))
-        .route("/v1/doctor", get(doctor::diagnose))
-        .route_layer(from_fn_with_state(Arc::clone(api), screen::request));
-    // These need no token, so none of them may show a job or change anything.
-    let public = Router::new()
+    let guarded = Router::from(routes()).route_layer(from_fn_with_state(Arc::clone(api), screen::request));
+    // What is added from here on needs no token, so none of it may show a job or change anything.
+    let probes = ops::router(health).layer(from_fn_with_state(Arc::clone(api), gauges::append));
+    guarded
         .route("/openapi.json", get(openapi::serve))
         .with_state(Arc::clone(api))
-        .merge(ops::router(health).layer(from_fn_with_state(Arc::clone(api), gauges::append)));
-    guarded
-        .with_state(Arc::clone(api))
-        .merge(public)
+        .merge(probes)
         .merge(crate::dashboard::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)

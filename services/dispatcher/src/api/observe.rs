@@ -32,19 +32,13 @@ impl Instruments {
         for result in ["accepted", "duplicate", "invalid", "conflict", "full", "unavailable"] {
             submits.add(0, &[KeyValue::new("result", result)]);
         }
-        Self {
-            requests: meter
-                .u64_counter("jetjobs.http.requests")
-                .with_description("HTTP requests answered.")
-                .build(),
-            request_time: meter
-                .f64_histogram("jetjobs.http.request")
-                .with_description("Time until the answer to an HTTP request begins, waits included.")
-                .with_unit("s")
-                .build(),
-            tracer: global::tracer("jetjobs"),
-            submits,
-        }
+        let requests = meter.u64_counter("jetjobs.http.requests").with_description("HTTP requests answered.");
+        let request_time = meter
+            .f64_histogram("jetjobs.http.request")
+            .with_description("Time until the answer to an HTTP request begins, waits included.")
+            .with_unit("s")
+            .build();
+        Self { requests: requests.build(), request_time, submits, tracer: global::tracer("jetjobs") }
     }
 
     /// Counts a run of submits, with one addition for each stretch of like results.
@@ -86,11 +80,7 @@ pub(super) fn conclude(span: &Context, answer: &Result<Response, Problem>) {
     }
 }
 
-pub(super) async fn request(
-    State(instruments): State<Arc<Instruments>>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub(super) async fn request(instruments: State<Arc<Instruments>>, request: Request, next: Next) -> Response {
     // Both labels come from short lists of ours, whatever a caller sends.
     let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str);
     let route = KeyValue::new("route", Arc::<str>::from(route));
@@ -104,10 +94,8 @@ pub(super) async fn request(
 }
 
 fn method_label(method: &Method) -> &'static str {
-    ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"]
-        .into_iter()
-        .find(|name| method == name)
-        .unwrap_or("other")
+    let known = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"];
+    known.into_iter().find(|name| method == name).unwrap_or("other")
 }
 
 fn result_label(outcome: Result<&Submitted, &Problem>) -> &'static str {

@@ -1,17 +1,13 @@
 //! The OpenAPI document: what each handler says of itself, plus what the screening does to all of them.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::extract::State;
 use axum::http::Method;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use super::access::roles_for;
-use super::state::Api;
+use super::state::Shared;
 use super::types::{Problem, schema};
-use super::{bulk, dlq, doctor, jobs, queues, schedules, status, submit};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,34 +15,9 @@ use super::{bulk, dlq, doctor, jobs, queues, schedules, status, submit};
         title = "jetjobs",
         description = "Submit jobs, follow them to their end, and operate the pipeline."
     ),
-    paths(
-        submit::one,
-        submit::raw,
-        bulk::submit,
-        jobs::list,
-        jobs::get,
-        jobs::payload,
-        jobs::result,
-        jobs::cancel,
-        jobs::replay,
-        dlq::groups,
-        dlq::export,
-        dlq::replay,
-        dlq::purge,
-        queues::list,
-        queues::change,
-        queues::remove,
-        schedules::list,
-        schedules::put,
-        schedules::remove,
-        status::stats,
-        status::workers,
-        status::info,
-        doctor::diagnose,
-    ),
     components(schemas(Problem, schema::Time))
 )]
-struct Handlers;
+pub(super) struct Preamble;
 
 /// The routes on which a parameter left blank means "any".
 const SEARCHES: [&str; 3] = ["/v1/jobs", "/v1/dlq/groups", "/v1/dlq/export"];
@@ -62,8 +33,8 @@ const REFUSALS: [(&str, &str); 5] = [
 const BODY_REFUSALS: [(&str, &str); 3] =
     [("408", "The body stalled."), ("413", "The body is too large."), ("415", "The body is compressed.")];
 
-pub(crate) fn document() -> Value {
-    let mut document = json!(Handlers::openapi());
+pub(super) fn complete(handlers: utoipa::openapi::OpenApi) -> Value {
+    let mut document = json!(handlers);
     document["components"]["securitySchemes"] = json!({
         "token": { "type": "http", "scheme": "bearer", "description": "Needed only if the dispatcher has tokens." },
     });
@@ -104,6 +75,6 @@ pub(super) fn query_parameters<'a>(document: &'a Value, method: &Method, route: 
     in_query.filter_map(|parameter| parameter["name"].as_str()).collect()
 }
 
-pub(super) async fn serve(State(api): State<Arc<Api>>) -> Json<Value> {
+pub(super) async fn serve(api: Shared) -> Json<Value> {
     Json(api.document.clone())
 }

@@ -1,11 +1,7 @@
 //! Queues: their settings and their load, from the broker alone.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use futures_util::future::join_all;
 use jetjobs_core::model::names::DEFAULT_QUEUE;
 use jetjobs_core::model::settings::{Period, QueueRecord, QueueSettings};
@@ -13,8 +9,8 @@ use jetjobs_core::model::time;
 use jetjobs_core::query::WorkerInfo;
 use jetjobs_core::topology::Consumer;
 
-use super::input::Name;
-use super::state::{Api, Handles};
+use super::input::{Name, Object};
+use super::state::{Handles, Shared};
 use super::types::{Problem, Queue, QueueChange, Queues, Result, schema};
 
 /// List the queues
@@ -22,7 +18,7 @@ use super::types::{Problem, Queue, QueueChange, Queues, Result, schema};
     get, path = "/v1/queues", tag = "queues", operation_id = "listQueues",
     responses((status = 200, description = "Every queue, by name.", body = Queues)),
 )]
-pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Queues>> {
+pub(super) async fn list(api: Shared) -> Result<Json<Queues>> {
     let queues = survey(api.handles()?).await?;
     Ok(Json(Queues { queues }))
 }
@@ -38,12 +34,10 @@ pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Queues>> {
     responses((status = 200, description = "The queue.", body = Queue)),
 )]
 pub(super) async fn change(
-    State(api): State<Arc<Api>>,
+    api: Shared,
     Name(name): Name,
-    headers: HeaderMap,
-    body: Body,
+    Object(change): Object<QueueChange>,
 ) -> Result<Json<Queue>> {
-    let change: QueueChange = api.read_json(&headers, body).await?;
     let handles = api.handles()?;
     let record = handles.queues.update(&name, |record| change.apply(&mut record.live)).await?;
     tracing::info!(queue = name, change = %serde_json::json!(change), "changed a queue");
@@ -63,7 +57,7 @@ pub(super) async fn change(
         (status = 409, description = "It holds jobs, is in the configuration, or is `default`."),
     ),
 )]
-pub(super) async fn remove(State(api): State<Arc<Api>>, Name(name): Name) -> Result<StatusCode> {
+pub(super) async fn remove(api: Shared, Name(name): Name) -> Result<StatusCode> {
     let handles = api.handles()?;
     if !handles.queues.contains(&name) {
         return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no queue {name}")));
@@ -80,18 +74,14 @@ pub(super) async fn remove(State(api): State<Arc<Api>>, Name(name): Name) -> Res
 /// Every queue. It fails only if the broker says nothing about any of them.
 pub(super) async fn survey(handles: &Handles) -> Result<Vec<Queue>> {
     let queues = handles.queues.settings().borrow().queues.clone();
-    let (loads, workers) = tokio::join!(
-        join_all(queues.keys().map(|name| load(handles.queues.consumer(name)))),
-        handles.roster.workers()
-    );
+    let loads = join_all(queues.keys().map(|name| load(handles.queues.consumer(name))));
+    let (loads, workers) = tokio::join!(loads, handles.roster.workers());
     if let (Some(Err(error)), true) = (loads.first(), loads.iter().all(Result::is_err)) {
         return Err(error.clone().into());
     }
     let workers = workers?;
-    let queues = queues.into_iter().zip(loads);
-    Ok(queues
-        .map(|((name, queue), load)| describe(name, &queue.record, load.ok().flatten(), &workers))
-        .collect())
+    let queues = queues.into_iter().zip(loads.into_iter().map(|load| load.ok().flatten()));
+    Ok(queues.map(|((name, queue), load)| describe(name, &queue.record, load, &workers)).collect())
 }
 
 #[derive(Clone, Copy)]

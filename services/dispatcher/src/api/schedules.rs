@@ -1,14 +1,10 @@
 //! Cron schedules.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 
-use super::input::Name;
-use super::state::Api;
+use super::input::{Name, Object};
+use super::state::Shared;
 use super::types::{Problem, Result, Schedule, ScheduleInfo, Schedules, schema};
 
 /// List the schedules
@@ -16,7 +12,7 @@ use super::types::{Problem, Result, Schedule, ScheduleInfo, Schedules, schema};
     get, path = "/v1/schedules", tag = "schedules", operation_id = "listSchedules",
     responses((status = 200, description = "Every schedule, by name.", body = Schedules)),
 )]
-pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Schedules>> {
+pub(super) async fn list(api: Shared) -> Result<Json<Schedules>> {
     Ok(Json(Schedules { schedules: api.handles()?.crontab.list().await? }))
 }
 
@@ -27,14 +23,8 @@ pub(super) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Schedules>>
     request_body = Schedule,
     responses((status = 200, description = "The schedule, with its next runs.", body = ScheduleInfo)),
 )]
-pub(super) async fn put(
-    State(api): State<Arc<Api>>,
-    Name(name): Name,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<ScheduleInfo>> {
-    let schedule = api.read_json(&headers, body).await?;
-    let schedule = api.handles()?.crontab.put(&name, schedule).await?;
+pub(super) async fn put(api: Shared, Name(name): Name, body: Object<Schedule>) -> Result<Json<ScheduleInfo>> {
+    let schedule = api.handles()?.crontab.put(&name, body.0).await?;
     tracing::info!(schedule = name, cron = ?schedule.cron, "set a schedule");
     Ok(Json(schedule))
 }
@@ -50,7 +40,7 @@ pub(super) async fn put(
         (status = 404, description = "There is no such schedule."),
     ),
 )]
-pub(super) async fn remove(State(api): State<Arc<Api>>, Name(name): Name) -> Result<StatusCode> {
+pub(super) async fn remove(api: Shared, Name(name): Name) -> Result<StatusCode> {
     if !api.handles()?.crontab.remove(&name).await? {
         return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no schedule {name}")));
     }

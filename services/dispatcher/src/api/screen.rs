@@ -1,8 +1,6 @@
 //! What every request to `/v1` must pass, so that no handler can forget a check.
 
-use std::sync::Arc;
-
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::{MatchedPath, Request};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -10,11 +8,11 @@ use axum::response::Response;
 use super::access::roles_for;
 use super::input::Params;
 use super::openapi;
-use super::state::Api;
-use super::types::{Problem, Result};
+use super::state::Shared;
+use super::types::{Problem, Result, Role};
 
 pub(super) async fn request(
-    State(api): State<Arc<Api>>,
+    api: Shared,
     route: MatchedPath,
     request: Request,
     next: Next,
@@ -23,7 +21,7 @@ pub(super) async fn request(
     let granted = api.access.identify(method, request.headers())?;
     let needed = roles_for(method, route);
     if !needed.iter().any(|role| granted.contains(role)) {
-        let needed = needed.iter().map(|role| role.as_str()).collect::<Vec<_>>().join(" or ");
+        let needed = needed.iter().map(Role::to_string).collect::<Vec<_>>().join(" or ");
         return Err(Problem::new(StatusCode::FORBIDDEN, format!("{method} {route} needs the role {needed}")));
     }
     if request.uri().query().is_some() {

@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use axum::extract::State;
 use jetjobs_core::bodies::Bodies;
 use jetjobs_core::flow::Mover;
 use jetjobs_core::query::{Queries, Roster};
 use jetjobs_core::queues::Queues;
 use jetjobs_core::submit::{Control, Submitter};
 use jetjobs_core::topology::{Connection, Link, Stream, Streams};
+use jetjobs_doctor::Report;
 use jetjobs_runtime::Config;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -18,8 +20,10 @@ use super::access::Access;
 use super::memory::Memory;
 use super::observe::Instruments;
 use super::recent::Recent;
-use super::types::{Diagnosis, Problem, Result};
+use super::types::{Problem, Result};
 use crate::cron::Crontab;
+
+pub(super) type Shared = State<Arc<Api>>;
 
 pub(crate) struct Api {
     pub(super) config: Config,
@@ -30,7 +34,7 @@ pub(crate) struct Api {
     pub(super) instruments: Arc<Instruments>,
     pub(super) document: serde_json::Value,
     pub(super) gauges: Recent<String>,
-    pub(super) diagnosis: Recent<Result<Diagnosis>>,
+    pub(super) diagnosis: Recent<Result<Report>>,
     handles: OnceLock<Arc<Handles>>,
 }
 

@@ -1,15 +1,13 @@
 //! How the pipeline stands: its counts, its workers, and what a client needs to know about it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::{HeaderMap, Method};
 use jetjobs_core::Error;
 use jetjobs_core::model::info;
 
-use super::state::{Api, Handles};
+use super::state::{Handles, Shared};
 use super::types::{Counts, Info, Lag, Result, Stats, Workers};
 
 /// Count the jobs kept, by state and by queue
@@ -17,7 +15,7 @@ use super::types::{Counts, Info, Lag, Result, Stats, Workers};
     get, path = "/v1/stats", tag = "status", operation_id = "getStats",
     responses((status = 200, description = "The counts.", body = Stats)),
 )]
-pub(super) async fn stats(State(api): State<Arc<Api>>) -> Result<Json<Stats>> {
+pub(super) async fn stats(api: Shared) -> Result<Json<Stats>> {
     count(api.handles()?).await.map(Json)
 }
 
@@ -26,7 +24,7 @@ pub(super) async fn stats(State(api): State<Arc<Api>>) -> Result<Json<Stats>> {
     get, path = "/v1/workers", tag = "status", operation_id = "listWorkers",
     responses((status = 200, description = "The workers that answered within a quarter of a second.", body = Workers)),
 )]
-pub(super) async fn workers(State(api): State<Arc<Api>>) -> Result<Json<Workers>> {
+pub(super) async fn workers(api: Shared) -> Result<Json<Workers>> {
     let handles = api.handles()?;
     // Silence means "no workers" only if the broker is answering.
     let (workers, stream) = tokio::join!(handles.roster.workers(), handles.results.info());
@@ -39,11 +37,7 @@ pub(super) async fn workers(State(api): State<Arc<Api>>) -> Result<Json<Workers>
     get, path = "/v1/info", tag = "status", operation_id = "getInfo",
     responses((status = 200, description = "It is answered even while the broker is away.", body = Info)),
 )]
-pub(super) async fn info(
-    State(api): State<Arc<Api>>,
-    method: Method,
-    headers: HeaderMap,
-) -> Result<Json<Info>> {
+pub(super) async fn info(api: Shared, method: Method, headers: HeaderMap) -> Result<Json<Info>> {
     Ok(Json(Info {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         namespace: api.config.nats.namespace.clone(),

@@ -1,22 +1,18 @@
 //! Submitting one job, as JSON or as raw bytes.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jetjobs_core::model::settings::Period;
 use jetjobs_core::model::{Start, Submission, wire};
 use jetjobs_core::submit::{Origin, Submitted};
-use opentelemetry::Context;
 use serde_json::value::RawValue;
 
 use super::input::Params;
 use super::jobs::Wait;
 use super::observe;
-use super::state::Api;
+use super::state::{Api, Shared};
 use super::types::{Accepted, NewJob, Problem, Result, schema};
 
 pub(super) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
@@ -37,12 +33,7 @@ const DUPLICATE: HeaderName = HeaderName::from_static("jetjobs-duplicate");
         (status = 409, description = "The key was used for another kind or payload."),
     ),
 )]
-pub(super) async fn one(
-    State(api): State<Arc<Api>>,
-    params: Params,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
+pub(super) async fn one(api: Shared, params: Params, headers: HeaderMap, body: Body) -> Result<Response> {
     let read = async {
         let json = api.read(&headers, body, api.max_job_bytes()).await?.ok_or_else(|| api.job_too_large())?;
         Ok(Submission::from_json(&json)?)
@@ -72,12 +63,7 @@ pub(super) async fn one(
         (status = 409, description = "The key was used for another kind or payload."),
     ),
 )]
-pub(super) async fn raw(
-    State(api): State<Arc<Api>>,
-    params: Params,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
+pub(super) async fn raw(api: Shared, params: Params, headers: HeaderMap, body: Body) -> Result<Response> {
     let read = async {
         let options = options(&params)?;
         let bytes =
@@ -118,7 +104,18 @@ async fn submit(
     read: impl Future<Output = Result<Submission>>,
 ) -> Result<Response> {
     let span = api.instruments.start_span(route, headers);
-    let stored = store(api, &span, params, headers, read).await;
+    let store = async {
+        // Before the job is stored, since a refusal promises that nothing was.
+        let wait = Wait::asked_for(api, params)?;
+        let mut submission = read.await?;
+        if let Some(key) = text(headers, IDEMPOTENCY_KEY)?
+            && submission.key.replace(key.to_owned()).is_some_and(|own| own != key)
+        {
+            return Err(Problem::invalid("key", format!("differs from the {IDEMPOTENCY_KEY} header")));
+        }
+        Ok((api.handles()?.submitter.submit(submission, Origin::Within(&span)).await?, wait))
+    };
+    let stored = store.await;
     api.instruments.count_submits([stored.as_ref().map(|(submitted, _)| submitted)]);
     let answer = match stored {
         Ok((submitted, wait)) => Ok(answer(api, submitted, wait).await),
@@ -128,28 +125,10 @@ async fn submit(
     answer
 }
 
-async fn store<'a>(
-    api: &'a Api,
-    span: &Context,
-    params: &Params,
-    headers: &HeaderMap,
-    read: impl Future<Output = Result<Submission>>,
-) -> Result<(Submitted, Option<Wait<'a>>)> {
-    // Before the job is stored, since a refusal promises that nothing was.
-    let wait = Wait::asked_for(api, params)?;
-    let mut submission = read.await?;
-    if let Some(key) = text(headers, IDEMPOTENCY_KEY)?
-        && submission.key.replace(key.to_owned()).is_some_and(|own| own != key)
-    {
-        return Err(Problem::invalid("key", format!("differs from the {IDEMPOTENCY_KEY} header")));
-    }
-    Ok((api.handles()?.submitter.submit(submission, Origin::Within(span)).await?, wait))
-}
-
 /// The job is stored, so nothing that goes wrong from here on may turn the answer into an error.
 async fn answer(api: &Api, Submitted { id, duplicate }: Submitted, wait: Option<Wait<'_>>) -> Response {
     let job = match wait {
-        Some(wait) => Box::pin(async { api.show(wait.for_accepted(id).await?).await }).await.ok(),
+        Some(wait) => Box::pin(async { api.show(wait.for_job(id, true).await?).await }).await.ok(),
         None => None,
     };
     let status = if duplicate { StatusCode::OK } else { StatusCode::ACCEPTED };

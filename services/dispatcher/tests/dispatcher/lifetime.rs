@@ -1,6 +1,7 @@
 //! Starting, outages and shutting down.
 
 use jetjobs_local_nats::Server;
+use jetjobs_test_nats::Freeze;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;

@@ -38,12 +38,8 @@ impl Launcher {
         guardian.prepare().map_err(|error| fault(field, format!("needs {SHELL}: {error}")))?;
         let withheld =
             env::vars_os().map(|(name, _)| name).filter(|name| is_withheld(&name.to_string_lossy()));
-        Ok(Self {
-            path,
-            program: program.clone(),
-            withheld: withheld.collect(),
-            guardian: Arc::clone(guardian),
-        })
+        let (program, guardian) = (program.clone(), Arc::clone(guardian));
+        Ok(Self { path, program, withheld: withheld.collect(), guardian })
     }
 
     /// The program, with the pipes as its standard input and output.
@@ -60,11 +56,8 @@ impl Launcher {
 
     pub(crate) fn spawn(&self, command: Command) -> Result<(Group, ChildStdin, ChildStdout), String> {
         Group::spawn(command, &self.guardian).map_err(|error| {
-            let hint = if error.kind() == io::ErrorKind::NotFound {
-                ", or the interpreter that it names"
-            } else {
-                ""
-            };
+            let is_missing = error.kind() == io::ErrorKind::NotFound;
+            let hint = if is_missing { ", or the interpreter that it names" } else { "" };
             format!("cannot start {}{hint}: {error}", self.path.display())
         })
     }

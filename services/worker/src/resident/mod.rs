@@ -66,13 +66,8 @@ impl Pool {
             let labels = tracing::error_span!(target: "jetjobs::job", "resident", kind, process);
             supervisor.clone().run().instrument(labels)
         });
-        Self {
-            kind: kind.to_owned(),
-            offers: offers.into(),
-            status,
-            stopping,
-            supervisors: Mutex::new(supervisors.collect()),
-        }
+        let supervisors = Mutex::new(supervisors.collect());
+        Self { kind: kind.to_owned(), offers: offers.into(), status, stopping, supervisors }
     }
 
     pub(crate) async fn run(self: Arc<Self>, payload: Body, cx: Context) -> Result<Body, JobError> {
@@ -116,11 +111,8 @@ impl Pool {
     }
 
     fn trouble(&self, status: &Status) -> String {
-        format!(
-            "the handler for {} does not start: {}",
-            self.kind,
-            status.failure.as_deref().unwrap_or_default()
-        )
+        let failure = status.failure.as_deref().unwrap_or_default();
+        format!("the handler for {} does not start: {failure}", self.kind)
     }
 
     pub(crate) async fn stop(&self) {

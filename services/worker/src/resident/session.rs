@@ -24,7 +24,7 @@ const ENVELOPE_BYTES: u64 = 64 * 1024;
 type Outcome = Result<Body, JobError>;
 
 pub(super) struct Session {
-    group: Group,
+    pub(super) group: Group,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
     /// What has arrived of the next line, so that reading can be interrupted.
@@ -48,7 +48,7 @@ impl Session {
             Ok(Err(error)) => error,
             Err(_) => format!("not ready after {patience} (start_timeout)"),
         };
-        Err(session.last_words(&error).await)
+        Err(session.group.last_words(&error).await)
     }
 
     /// Completes only if the process is lost.
@@ -77,7 +77,7 @@ impl Session {
         let (outcome, fate) = match ended {
             Ok(outcome) => (outcome, Ok(())),
             Err(error) => {
-                let error = self.last_words(&error).await;
+                let error = self.group.last_words(&error).await;
                 let is_overlong = self.line.len() as u64 > self.line_limit;
                 let too_large = || output::too_large("the result", cx.max_result_bytes());
                 (Err(if is_overlong { too_large() } else { JobError::retry(&error) }), Err(error))
@@ -85,10 +85,6 @@ impl Session {
         };
         let _ = reply.send(outcome);
         fate
-    }
-
-    pub(super) async fn last_words(&mut self, what_happened: &str) -> String {
-        self.group.last_words(what_happened).await
     }
 
     /// The end of its input tells the process to exit.

@@ -62,7 +62,7 @@ impl Supervisor {
             let task = tokio::select! {
                 biased;
                 task = taken => task.ok(),
-                error = session.idle() => return Err(session.last_words(&error).await),
+                error = session.idle() => return Err(session.group.last_words(&error).await),
                 () = self.stopping.cancelled() => None,
             };
             let Some(task) = task else {

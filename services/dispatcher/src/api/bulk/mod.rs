@@ -12,7 +12,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
@@ -27,7 +26,7 @@ use self::lines::Lines;
 use self::window::{Turns, Window};
 use super::input::Upload;
 use super::observe;
-use super::state::Api;
+use super::state::{Api, Shared};
 use super::submit::IDEMPOTENCY_KEY;
 use super::types::{BulkAnswer, NewJob, Problem, Result};
 
@@ -47,9 +46,9 @@ const LAST_CALL: Duration = Duration::from_secs(2);
     ),
     responses((status = 200, description = "An answer on each line.", body = BulkAnswer, content_type = "application/x-ndjson")),
 )]
-pub(super) async fn submit(State(api): State<Arc<Api>>, headers: HeaderMap, body: Body) -> Result<Response> {
+pub(super) async fn submit(api: Shared, headers: HeaderMap, body: Body) -> Result<Response> {
     let span = api.instruments.start_span("/v1/jobs/bulk", &headers);
-    let answer = begin(api, &headers, body, span.clone()).await;
+    let answer = begin(api.0, &headers, body, span.clone()).await;
     observe::conclude(&span, &answer);
     answer
 }

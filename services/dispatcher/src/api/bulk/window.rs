@@ -9,8 +9,8 @@ use futures_util::{FutureExt, StreamExt};
 use jetjobs_core::model::Submission;
 use jetjobs_core::model::names::DEFAULT_QUEUE;
 use jetjobs_core::submit::Submitted;
+use tokio::sync::oneshot;
 use tokio::sync::oneshot::error::TryRecvError;
-use tokio::sync::oneshot::{self};
 
 use crate::api::memory::{Memory, Share};
 use crate::api::types::Result;

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::schema;
 
 /// A job to submit. What is not given comes from its queue.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewJob {
@@ -16,42 +17,33 @@ pub struct NewJob {
     #[schema(value_type = schema::Kind)]
     pub kind: String,
     /// The handler's input: any JSON, kept byte for byte.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = serde_json::Value)]
     pub payload: Option<Box<RawValue>>,
     /// The queue, if not `default`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Name>)]
     pub queue: Option<String>,
     /// Makes resending safe.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Key>)]
     pub key: Option<String>,
     /// How many attempts it gets.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::MaxAttempts>)]
     pub max_attempts: Option<u32>,
     /// The waits between them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Backoff>)]
     pub backoff: Option<Backoff>,
     /// How long one attempt may take.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Duration>)]
     pub timeout: Option<Period>,
     /// How long it waits before it may start.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Duration>)]
     pub delay: Option<Period>,
     /// When it may start, in place of `delay`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Time>)]
     pub run_at: Option<Timestamp>,
 }
 
 /// A job that is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Accepted {
     /// Its id.
     #[schema(value_type = String, format = "uuid")]
@@ -95,7 +87,6 @@ impl BulkAnswer {
 
 /// A page of jobs, newest first.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct JobPage {
     /// The jobs. A payload or result over 128 KiB is only described.
     pub jobs: Vec<JobInfo>,

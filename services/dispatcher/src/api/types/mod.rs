@@ -3,7 +3,6 @@
 mod jobs;
 mod problem;
 mod queues;
-mod schedules;
 pub(crate) mod schema;
 mod status;
 mod triage;
@@ -12,6 +11,7 @@ pub use jobs::{Accepted, BulkAnswer, JobPage, NewJob};
 pub use problem::Problem;
 pub(crate) use problem::Result;
 pub use queues::{Queue, QueueChange, Queues};
-pub use schedules::{Overlap, Schedule, ScheduleInfo, Schedules};
-pub use status::{Counts, Diagnosis, Finding, Info, Lag, Role, Stats, Workers};
+pub use status::{Counts, Info, Lag, Role, Schedules, Stats, Workers};
 pub use triage::{ErrorGroup, ErrorGroups, Filter, SeenJob, Triage, Triaged};
+
+pub use crate::cron::{Overlap, Schedule, ScheduleInfo};

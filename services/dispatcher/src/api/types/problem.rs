@@ -17,7 +17,6 @@ const MAX_FIELD_BYTES: usize = 100;
 /// Why a request failed: an RFC 9457 problem document.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{detail}")]
-#[non_exhaustive]
 pub struct Problem {
     /// Always `about:blank`: the status says what kind of problem it is.
     #[serde(rename = "type")]

@@ -6,7 +6,6 @@ use super::schema;
 
 /// Every queue.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Queues {
     /// By name.
     pub queues: Vec<Queue>,
@@ -14,7 +13,6 @@ pub struct Queues {
 
 /// A queue: the settings in force, and its load.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Queue {
     /// Its name.
     pub name: String,
@@ -49,36 +47,30 @@ pub struct Queue {
 }
 
 /// Settings to change live. One that is left out stays as it is, and null clears it.
+#[serde_with::apply(Option => #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"rate": "50/s"})))]
 pub struct QueueChange {
     /// Whether workers leave the queue alone.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<bool>)]
     pub paused: Option<Option<bool>>,
     /// How soon a dead worker's jobs move on: from 1s to 1h.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Duration>)]
     pub lease: Option<Option<Period>>,
     /// How many attempts a job gets.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::MaxAttempts>)]
     pub max_attempts: Option<Option<u32>>,
     /// The waits between them.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Backoff>)]
     pub backoff: Option<Option<Backoff>>,
     /// How long one attempt may take.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Duration>)]
     pub timeout: Option<Option<Period>>,
     /// How many jobs may run at once, across all workers.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u32>, minimum = 1, maximum = 1_000_000)]
     pub concurrency: Option<Option<u32>>,
     /// How fast jobs may start, across all workers.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Rate>)]
     pub rate: Option<Option<Rate>>,
 }

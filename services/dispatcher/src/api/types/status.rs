@@ -5,12 +5,12 @@ use jetjobs_core::query::WorkerInfo;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Jobs by state.
+use super::ScheduleInfo;
+
 pub type Counts = BTreeMap<State, u64>;
 
 /// The jobs that are kept, as far as the collector has stored their events.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Stats {
     /// By state. Every state is present.
     #[schema(value_type = BTreeMap<String, u64>)]
@@ -29,7 +29,6 @@ pub struct Stats {
 
 /// What the collector has not stored yet.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Lag {
     /// Batches of events.
     pub batches: u64,
@@ -39,7 +38,6 @@ pub struct Lag {
 
 /// The workers that are running.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Workers {
     /// By name.
     pub workers: Vec<WorkerInfo>,
@@ -47,7 +45,6 @@ pub struct Workers {
 
 /// A dispatcher, and what the caller may do there.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Info {
     /// Its version.
     pub version: String,
@@ -62,9 +59,9 @@ pub struct Info {
 }
 
 /// What a token allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
+#[display(rename_all = "snake_case")]
 pub enum Role {
     /// Submitting jobs, and reading a job by its id.
     Submit,
@@ -74,45 +71,9 @@ pub enum Role {
     Admin,
 }
 
-impl Role {
-    /// The name that the API and the configuration use.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Submit => "submit",
-            Self::Read => "read",
-            Self::Admin => "admin",
-        }
-    }
-}
-
-/// What the doctor found.
+/// Every schedule.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct Diagnosis {
-    /// The gravest first.
-    pub findings: Vec<Finding>,
-    /// How many streams were examined.
-    pub streams: usize,
-    /// How many consumers were examined.
-    pub consumers: usize,
-}
-
-/// One thing that is wrong.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct Finding {
-    /// What kind of thing, such as `stuck-messages`.
-    pub code: String,
-    /// `note`, `warning` or `problem`.
-    pub severity: String,
-    /// The stream concerned.
-    pub stream: String,
-    /// The consumer concerned, unless it is about the whole stream.
-    pub consumer: Option<String>,
-    /// How many messages are affected, where that can be counted.
-    pub count: Option<u64>,
-    /// What is wrong, with the evidence.
-    pub message: String,
-    /// What to do about it.
-    pub fix: String,
+pub struct Schedules {
+    /// By name.
+    pub schedules: Vec<ScheduleInfo>,
 }

@@ -12,37 +12,32 @@ use uuid::Uuid;
 use super::{Problem, Result, schema};
 
 /// Which jobs are meant. A field that is not given matches every job.
+#[serde_with::apply(Option => #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Filter {
     /// Their queue.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Name, required = false)]
     #[param(value_type = Option<schema::Name>)]
     pub queue: Option<String>,
     /// Their kind.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Kind, required = false)]
     #[param(value_type = Option<schema::Kind>)]
     pub kind: Option<String>,
     /// Text that their error contains, whatever its case.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::ErrorText, required = false)]
     #[param(value_type = Option<schema::ErrorText>)]
     pub error: Option<String>,
     /// The `pattern` of their error's group.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::ErrorText, required = false)]
     #[param(value_type = Option<schema::ErrorText>)]
     pub error_group: Option<String>,
     /// They ended at this time or later.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Time, required = false)]
     #[param(value_type = Option<schema::Time>)]
     pub since: Option<Timestamp>,
     /// They ended before this time.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Time, required = false)]
     #[param(value_type = Option<schema::Time>)]
     pub until: Option<Timestamp>,
@@ -73,46 +68,41 @@ impl Filter {
 }
 
 /// Which dead jobs to replay or purge, and how. The filter's fields may stand at the top level instead.
+#[serde_with::apply(Option => #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"filter": {"kind": "resize"}, "dry_run": true})))]
 pub struct Triage {
     /// Which jobs. An empty filter matches all.
+    #[serde_with(skip_apply)]
     #[serde(default, deserialize_with = "object", skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub filter: Option<Filter>,
     /// For a purge, in place of a filter: these jobs, unless they have been replayed since they were seen.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false, min_items = 1)]
     pub jobs: Option<Vec<SeenJob>>,
     /// Do nothing if more than this many match, such as the count that a dry run gave.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub at_most: Option<u64>,
     /// Only count them.
     #[serde(default)]
     pub dry_run: bool,
     /// How fast to go, if not as fast as possible.
+    #[serde_with(skip_apply)]
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<schema::Rate>)]
     pub rate: Option<Rate>,
     // Spelt out, because a flattened struct would let a misspelt field pass, and so match every job.
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Name, required = false)]
     queue: Option<String>,
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Kind, required = false)]
     kind: Option<String>,
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::ErrorText, required = false)]
     error: Option<String>,
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::ErrorText, required = false)]
     error_group: Option<String>,
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Time, required = false)]
     since: Option<Timestamp>,
-    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = schema::Time, required = false)]
     until: Option<Timestamp>,
 }
@@ -173,7 +163,6 @@ fn object<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Filter>, D::Error
 
 /// What a replay or purge came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct Triaged {
     /// How many dead jobs matched when it began.
     pub matched: u64,
@@ -185,7 +174,6 @@ pub struct Triaged {
 
 /// Dead jobs, grouped by their error.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct ErrorGroups {
     /// The largest first.
     pub groups: Vec<ErrorGroup>,
@@ -193,7 +181,6 @@ pub struct ErrorGroups {
 
 /// Dead jobs of one queue and kind whose errors differ only in numbers and ids.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
 pub struct ErrorGroup {
     /// What their errors have in common. A filter takes it as `error_group`.
     pub pattern: String,

@@ -3,9 +3,10 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use async_nats::jetstream::{self, stream};
+use jetjobs_local_nats::{Binary, Error, Port, Server, ServerBuilder};
 use tokio::time::{sleep, timeout};
 
-use crate::{Binary, Error, Port, Server, ServerBuilder, monitoring};
+use crate::monitoring;
 
 const READY_TIMEOUT: Duration = Duration::from_secs(120);
 /// Longer than an election round, which takes up to nine seconds.
@@ -22,7 +23,6 @@ pub struct Cluster {
     _routes: Vec<Port>,
 }
 
-/// The settings of a [`Cluster`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ClusterBuilder {

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
+use jetjobs_local_nats::Port;
 use serde::Deserialize;
-
-use crate::Port;
 
 /// Whether a request sent now would be answered. One sent to a group without a leader is dropped.
 pub(crate) async fn is_settled(client: &reqwest::Client, monitors: &[Port]) -> reqwest::Result<bool> {
