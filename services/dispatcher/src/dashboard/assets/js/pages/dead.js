@@ -7,8 +7,8 @@ import { href } from "../route.js";
 import { act } from "../ui/actions.js";
 import { filterOf, filters, isFiltered } from "../ui/filters.js";
 import { jobTable, loadJobs } from "../ui/job-table.js";
-import { button, chips, heading, meter, muted, table, when } from "../ui/parts.js";
-import { empty } from "../ui/states.js";
+import { button, chips, footnote, heading, meter, muted, table, when } from "../ui/parts.js";
+import { empty, emptyCard } from "../ui/states.js";
 import { purge, replay } from "./triage.js";
 
 /** The API lists no more. */
@@ -56,23 +56,13 @@ function allGroups(groups, route) {
       button("trash", "Purge", purge(filter, [group])),
     );
   };
+  const title = (group) => h("a", { href: groupHref(group, query) }, h("code", group.pattern));
+  const error = (group) => h("div.group", title(group), origin(group));
+  const share = (group) => meter(group.count / groups[0].count, "Share of the largest group");
+  const size = (group) => h("span.inline", { "data-tone": "dead" }, h("strong", count(group.count)), share(group));
   const columns = [
-    [
-      "Error",
-      (group) => h("div.group", h("a", { href: groupHref(group, query) }, h("code", group.pattern)), origin(group)),
-      "lead fill",
-    ],
-    [
-      "Jobs",
-      (group) =>
-        h(
-          "span.inline",
-          { "data-tone": "dead" },
-          h("strong", count(group.count)),
-          meter(group.count / groups[0].count, "Share of the largest group"),
-        ),
-      "number",
-    ],
+    ["Error", error, "lead fill"],
+    ["Jobs", size, "number"],
     ["First", (group) => when(group.first_at), "number"],
     ["Last", (group) => when(group.last_at), "number"],
     ["Actions", groupActions, "controls"],
@@ -91,7 +81,7 @@ function allGroups(groups, route) {
       "section.card",
       groups.length > 0 ? table(groups, (group) => `${group.queue} ${group.kind} ${group.pattern}`, columns) : nothing,
       groups.length >= MAX_GROUPS &&
-        h("footer.pager", muted(`These are the ${count(MAX_GROUPS)} largest groups. Filter to see the others.`)),
+        footnote(`These are the ${count(MAX_GROUPS)} largest groups. Filter to see the others.`),
     ),
   ];
 }
@@ -104,11 +94,8 @@ function oneGroup(groups, page, route) {
     h("a.back", { href: href("dead") }, "← Dead letters"),
     heading(plural(total(groups), "dead letter"), origin(query), bulkActions(groups, query, "group")),
     h("section.card.death", { "data-tone": "dead" }, h("pre.error", query.error_group)),
-    h(
-      "section.card",
-      groups.length > 0
-        ? jobTable(page, route)
-        : empty("check", "This group is empty", "Its jobs have been replayed or purged."),
-    ),
+    groups.length > 0
+      ? h("section.card", jobTable(page, route))
+      : emptyCard("check", "This group is empty", "Its jobs have been replayed or purged."),
   ];
 }

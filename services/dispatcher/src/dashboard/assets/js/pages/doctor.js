@@ -5,7 +5,10 @@ import { h } from "../dom.js";
 import { clock, count, plural, words } from "../format.js";
 import { act } from "../ui/actions.js";
 import { badge, button, facts, heading } from "../ui/parts.js";
-import { command, empty } from "../ui/states.js";
+import { command, emptyCard } from "../ui/states.js";
+
+// Every action ends with a refresh, which is all that this one needs.
+const checkAgain = act(() => null);
 
 export const doctor = {
   title: "Doctor",
@@ -15,23 +18,15 @@ export const doctor = {
     heading(
       "Doctor",
       `Examined ${plural(streams, "stream")} and ${plural(consumers, "consumer")} at ${clock(at)}. It only reads.`,
-      // Every action ends with a refresh, which is all that this one needs.
-      button(
-        "replay",
-        "Check again",
-        act(() => null),
-      ),
+      button("replay", "Check again", checkAgain),
     ),
     findings.map(finding),
     findings.length === 0 &&
-      h(
-        "section.card",
-        empty(
-          "check",
-          "Nothing is wrong",
-          "The pipeline's streams and consumers are healthy. To examine any other stream:",
-          command("jetjobs doctor STREAM --nats URL"),
-        ),
+      emptyCard(
+        "check",
+        "Nothing is wrong",
+        "The pipeline's streams and consumers are healthy. To examine any other stream:",
+        command("jetjobs doctor STREAM --nats URL"),
       ),
   ],
 };

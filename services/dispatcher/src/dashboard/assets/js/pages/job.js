@@ -8,7 +8,7 @@ import { href, isJobId } from "../route.js";
 import { act, ask, copyButton } from "../ui/actions.js";
 import { bodyCard } from "../ui/body.js";
 import { icon } from "../ui/icons.js";
-import { badge, button, card, facts, heading, meter } from "../ui/parts.js";
+import { badge, button, card, facts, heading, link, meter } from "../ui/parts.js";
 import { groupHref } from "./dead.js";
 import { timeline } from "./timeline.js";
 import { isWaiting, whyWaiting } from "./waiting.js";
@@ -31,12 +31,7 @@ export const job = {
     const job = JSON.parse(text);
     // These only add to the page, and a submit token may not ask for them.
     const [workers, group] = await Promise.all([
-      isWaiting(job)
-        ? get("workers").then(
-            (answer) => answer.workers,
-            () => null,
-          )
-        : null,
+      isWaiting(job) ? listWorkers().catch(() => null) : null,
       job.state === "dead" ? groupOf(job).catch(() => null) : null,
     ]);
     return { job, workers, group, payload: member(text, "payload"), result: member(text, "result"), size: text.length };
@@ -66,6 +61,8 @@ export const job = {
   ],
 };
 
+const listWorkers = async () => (await get("workers")).workers;
+
 /** Only the collector knows an error's pattern, so this asks for the group of what died at that instant. */
 async function groupOf({ queue, kind, finished_at }) {
   const { groups } = await get("dlq/groups", { queue, kind, since: finished_at, until: justAfter(finished_at) });
@@ -82,22 +79,12 @@ function traceLink({ trace_id }) {
 function action({ id, kind, state, finished_at }) {
   const change = (verb, outcome) => () => send("POST", `jobs/${id}/${verb}`).then(() => outcome);
   if (!finished_at) {
-    const content = h(
-      "p",
-      state === "running" ? "Its handler is told to stop." : "It will not start.",
-      " You can replay it later.",
-    );
+    const effect = state === "running" ? "Its handler is told to stop." : "It will not start.";
+    const content = h("p", effect, " You can replay it later.");
     const submit = change("cancel", "Asked for the job to be cancelled.");
-    return button("cancel", "Cancel job", () =>
-      ask({
-        title: `Cancel this ${kind} job?`,
-        content,
-        confirm: "Cancel job",
-        dismiss: "Keep it",
-        danger: true,
-        submit,
-      }),
-    );
+    const title = `Cancel this ${kind} job?`;
+    const question = { title, content, confirm: "Cancel job", dismiss: "Keep it", danger: true, submit };
+    return button("cancel", "Cancel job", () => ask(question));
   }
   const submit = change("replay", "Replayed the job.");
   if (state !== "succeeded") return button("replay", "Replay", act(submit), { class: "primary" });
@@ -127,8 +114,8 @@ function death({ dead_reason, error, queue, kind }, group) {
 function details(job) {
   const time = (value) => value && h("time", { datetime: value, title: value }, dateTime(value));
   return facts({
-    Queue: h("a", { href: href("jobs", { queue: job.queue }) }, job.queue),
-    Kind: job.kind && h("a", { href: href("jobs", { kind: job.kind }) }, job.kind),
+    Queue: link(job.queue, "jobs", { queue: job.queue }),
+    Kind: job.kind && link(job.kind, "jobs", { kind: job.kind }),
     Key: job.key && h("code", job.key),
     Submitted: time(job.created_at),
     Due: time(job.run_at),

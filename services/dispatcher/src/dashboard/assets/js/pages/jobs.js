@@ -41,10 +41,6 @@ function nothing(query) {
   if (isFiltered(query))
     return empty("search", "No job matches", "A kind must match exactly. Error text may be any part, in any case.");
   if (query.state) return empty("jobs", `No job is ${query.state}`, "Jobs appear here as soon as they are.");
-  return empty(
-    "jobs",
-    "No jobs yet",
-    "Submit one, and watch it appear here.",
-    command(`jetjobs submit echo '{"hello": "world"}'`),
-  );
+  const example = command(`jetjobs submit echo '{"hello": "world"}'`);
+  return empty("jobs", "No jobs yet", "Submit one, and watch it appear here.", example);
 }

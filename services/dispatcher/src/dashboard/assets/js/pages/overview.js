@@ -5,8 +5,8 @@ import { compact, count, duration, plural, words } from "../format.js";
 import { depth, queues, stats, throughput } from "../pulse.js";
 import { href } from "../route.js";
 import { chart } from "../ui/chart.js";
-import { card, heading, table, tabs } from "../ui/parts.js";
-import { loaded, notice } from "../ui/states.js";
+import { card, heading, link, table, tabs } from "../ui/parts.js";
+import { loaded, warning } from "../ui/states.js";
 import { STATES } from "./jobs.js";
 import { loadColumns } from "./queues.js";
 
@@ -20,11 +20,8 @@ export const overview = {
     const minutes = MINUTES.find((choice) => `${choice}m` === query.last) ?? MINUTES[0];
     const span = minutes * 60_000;
     const spans = MINUTES.map((choice) => [`${choice}m`, href("", { last: `${choice}m` }), choice === minutes]);
-    const ended = [
-      ["succeeded", "Succeeded"],
-      ["dead", "Dead"],
-      ["cancelled", "Cancelled"],
-    ];
+    const ended = Object.entries({ succeeded: "Succeeded", dead: "Dead", cancelled: "Cancelled" });
+    const open = Object.entries({ queued: "Ready", running: "Running" });
     return [
       heading("Overview", "What the pipeline is doing right now.", tabs("Time shown", spans)),
       loaded(queues, (all) => [
@@ -33,22 +30,15 @@ export const overview = {
         h(
           "div.charts",
           chart({ title: "Throughput", unit: "jobs per second", samples: throughput(), series: ended, span }),
-          chart({
-            title: "Depth",
-            unit: "jobs",
-            samples: depth(),
-            series: [
-              ["queued", "Ready"],
-              ["running", "Running"],
-            ],
-            span,
-          }),
+          chart({ title: "Depth", unit: "jobs", samples: depth(), series: open, span }),
         ),
         busiest(all),
       ]),
     ];
   },
 };
+
+const nameOf = (queue) => queue.name;
 
 function tile(state) {
   const jobs = stats.error ? undefined : stats.data?.counts[state];
@@ -62,25 +52,21 @@ function tile(state) {
 }
 
 function warnings(all) {
-  const unserved = all
-    .filter((queue) => queue.depth > 0 && queue.workers === 0 && !queue.paused)
-    .map((queue) => queue.name);
+  const unserved = all.filter((queue) => queue.depth > 0 && queue.workers === 0 && !queue.paused).map(nameOf);
   const { collector_lag: lag, set_aside: setAside } = stats.data ?? {};
   return [
-    stats.error && !queues.error && notice("warning", "alert", "Counts are not available.", stats.error.message),
+    stats.error && !queues.error && warning("alert", "Counts are not available.", stats.error.message),
     unserved.length > 0 &&
-      notice(
-        "warning",
+      warning(
         "workers",
         "Jobs have no worker.",
         `None takes from ${unserved.join(", ")}. `,
-        h("a", { href: href("workers") }, "See the workers"),
+        link("See the workers", "workers"),
       ),
     lag?.seconds >= NOTABLE_LAG_SECONDS &&
-      notice("warning", "clock", "The collector is behind.", `Counts and jobs are ${duration(lag.seconds)} old.`),
+      warning("clock", "The collector is behind.", `Counts and jobs are ${duration(lag.seconds)} old.`),
     setAside > 0 &&
-      notice(
-        "warning",
+      warning(
         "alert",
         "Events were set aside.",
         `The collector could not store ${plural(setAside, "event")}. Its log says why.`,
@@ -94,18 +80,7 @@ function busiest(all) {
   const kept = (state) => (queue) =>
     h("a.plain", { href: href("jobs", { state, queue: queue.name }) }, count(stats.data?.queues[queue.name]?.[state]));
   const columns = [...loadColumns, ["Succeeded", kept("succeeded"), "number"], ["Dead", kept("dead"), "number"]];
-  const more = h(
-    "a",
-    { href: href("queues") },
-    all.length > BUSIEST ? `All ${count(all.length)} queues` : "Manage queues",
-  );
-  return card(
-    "Queues",
-    more,
-    table(
-      all.filter((queue) => chosen.has(queue)),
-      (queue) => queue.name,
-      columns,
-    ),
-  );
+  const more = link(all.length > BUSIEST ? `All ${count(all.length)} queues` : "Manage queues", "queues");
+  const rows = all.filter((queue) => chosen.has(queue));
+  return card("Queues", more, table(rows, nameOf, columns));
 }

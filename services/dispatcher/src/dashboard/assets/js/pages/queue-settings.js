@@ -28,20 +28,14 @@ function spell(value) {
 
 export function editQueue(queue) {
   const live = (name) => (queue.overridden.includes(name) ? spell(queue[name]) : "");
-  const input = (name) =>
-    h("input", {
-      name,
-      value: live(name),
-      placeholder: live(name) ? "As configured" : spell(queue[name]) || "No limit",
-    });
+  const placeholder = (name) => (live(name) ? "As configured" : spell(queue[name]) || "No limit");
+  const input = (name) => h("input", { name, value: live(name), placeholder: placeholder(name) });
+  const fields = SETTINGS.map(([name, label, hint]) => field(label, input(name), hint));
   ask({
     title: `Settings of ${queue.name}`,
     content: [
       h("p.muted", "A value here wins over the configuration. Empty a field to go back to what is configured."),
-      h(
-        "div.fields",
-        SETTINGS.map(([name, label, hint]) => field(label, input(name), hint)),
-      ),
+      h("div.fields", fields),
     ],
     confirm: "Save",
     async submit(values) {

@@ -6,7 +6,7 @@ import { count, duration } from "../format.js";
 import * as pulse from "../pulse.js";
 import { href } from "../route.js";
 import { act } from "../ui/actions.js";
-import { badge, button, heading, muted, table } from "../ui/parts.js";
+import { badge, button, footnote, heading, muted, table } from "../ui/parts.js";
 import { loaded } from "../ui/states.js";
 import { editQueue } from "./queue-settings.js";
 
@@ -39,10 +39,7 @@ export const queues = {
           "section.card",
           table(all, (queue) => queue.name, columns),
           all.some(isChanged) &&
-            h(
-              "footer.pager",
-              muted(h("span.changed", "Marked"), " settings were changed live, and win over the configuration."),
-            ),
+            footnote(h("span.changed", "Marked"), " settings were changed live, and win over the configuration."),
         ),
       ),
     ];

@@ -7,7 +7,7 @@ import { elements, member } from "../json.js";
 import { ask, field } from "../ui/actions.js";
 import { jsonBlock } from "../ui/body.js";
 import { button, card, facts, heading, jobLink, muted, when } from "../ui/parts.js";
-import { empty } from "../ui/states.js";
+import { emptyCard } from "../ui/states.js";
 
 const OVERLAPS = { allow: "Submit all the same", skip: "Skip the run" };
 const BLANK = { cron: "", time_zone: "UTC", overlap: "allow", source: '{"kind": "echo", "payload": {}}' };
@@ -26,10 +26,7 @@ export const schedules = {
     ),
     all.map(scheduleCard),
     all.length === 0 &&
-      h(
-        "section.card",
-        empty("schedules", "No schedules", "A schedule submits a job by a cron expression, or at a fixed interval."),
-      ),
+      emptyCard("schedules", "No schedules", "A schedule submits a job by a cron expression, or at a fixed interval."),
   ],
 };
 
@@ -40,38 +37,28 @@ function scheduleCard(schedule) {
     "If still running": OVERLAPS[overlap],
     "Latest job": last_job ? jobLink({ id: last_job }) : muted("None yet"),
   });
-  const runs = h(
-    "ol.runs",
-    next_runs.map((time) => h("li", dateTime(time), muted(when(time)))),
-  );
+  const runs = next_runs.map((time) => h("li", dateTime(time), muted(when(time))));
   return card(
     name,
     [
       button("edit", "Edit", () => edit(schedule), { "aria-label": `Edit ${name}` }),
       button("trash", "Remove", () => remove(name), { "aria-label": `Remove ${name}` }),
     ],
-    h("div.schedule", settings, facts({ "Next runs": runs }), jsonBlock(source, `The job of ${name}`)),
+    h("div.schedule", settings, facts({ "Next runs": h("ol.runs", runs) }), jsonBlock(source, `The job of ${name}`)),
   );
 }
 
 function edit({ name, cron, time_zone, overlap, source }, others = []) {
+  const input = (name, value, props) => h("input", { name, value, required: true, ...props });
   const options = Object.entries(OVERLAPS).map(([value, text]) => h("option", { value }, text));
   ask({
     title: name ? `Schedule ${name}` : "New schedule",
     content: [
       h(
         "div.fields",
-        field(
-          "Name",
-          h("input", { name: "name", value: name, required: true, readonly: Boolean(name) }),
-          "Letters, digits, - and _.",
-        ),
-        field(
-          "When",
-          h("input", { name: "cron", value: cron, required: true }),
-          "Such as “30 2 * * *” or “@every 5m”.",
-        ),
-        field("Time zone", h("input", { name: "time_zone", value: time_zone, required: true })),
+        field("Name", input("name", name, { readonly: Boolean(name) }), "Letters, digits, - and _."),
+        field("When", input("cron", cron), "Such as “30 2 * * *” or “@every 5m”."),
+        field("Time zone", input("time_zone", time_zone)),
         field("If the last job is still running", h("select", { name: "overlap", value: overlap }, options)),
       ),
       field("Job", h("textarea", { name: "job", value: source, rows: 6, required: true }), "JSON, as for a submit."),

@@ -26,16 +26,12 @@ function triage({ path, verb, past, effect, danger }) {
   return (chosen, groups) =>
     act(async () => {
       // Jobs that die while the reader makes up their mind were not counted, and must be left alone.
-      const filter = {
-        ...chosen,
-        until: groups
-          .map((group) => justAfter(group.last_at))
-          .sort()
-          .at(-1),
-      };
+      const ends = groups.map((group) => justAfter(group.last_at));
+      const filter = { ...chosen, until: ends.sort().at(-1) };
       const { matched } = await send("POST", path, { filter, dry_run: true });
       if (matched === 0) return "None of these jobs is dead any more.";
       const { queue, kind, error, error_group, since } = filter;
+      const rateInput = h("input", { name: "rate", placeholder: "As fast as possible" });
       ask({
         title: `${verb} ${plural(matched, "dead letter")}?`,
         content: [
@@ -47,12 +43,7 @@ function triage({ path, verb, past, effect, danger }) {
             Containing: error && h("code", error),
             Since: since && dateTime(since),
           }),
-          !danger &&
-            field(
-              "Rate",
-              h("input", { name: "rate", placeholder: "As fast as possible" }),
-              "Such as 100/s. Closing this dialog stops the replay.",
-            ),
+          !danger && field("Rate", rateInput, "Such as 100/s. Closing this dialog stops the replay."),
         ],
         confirm: `${verb} ${count(matched)}`,
         danger,

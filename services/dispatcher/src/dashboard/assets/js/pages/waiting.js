@@ -1,10 +1,9 @@
 // Why a job is not running.
 
-import { h } from "../dom.js";
 import { count, dateTime, duration, plural, relative, secondsBetween } from "../format.js";
 import { queues } from "../pulse.js";
-import { href } from "../route.js";
-import { notice } from "../ui/states.js";
+import { link } from "../ui/parts.js";
+import { notice, warning } from "../ui/states.js";
 
 const OVERDUE_SECONDS = 10;
 
@@ -22,18 +21,10 @@ export function whyWaiting(job, workers) {
   return reasons.some(Boolean) ? reasons : notice("queued", "clock", "It is waiting its turn.", backlog(queue));
 }
 
-const link = (section, text) => h("a", { href: href(section) }, text);
-
 function dueTime({ state, run_at }) {
   if (!run_at) return null;
-  if (secondsBetween(run_at) > OVERDUE_SECONDS) {
-    return notice(
-      "queued",
-      "clock",
-      "Its time has come.",
-      `It was due ${relative(run_at)}, and no worker has started it yet.`,
-    );
-  }
+  const overdue = `It was due ${relative(run_at)}, and no worker has started it yet.`;
+  if (secondsBetween(run_at) > OVERDUE_SECONDS) return notice("queued", "clock", "Its time has come.", overdue);
   const title = state === "retrying" ? "It is backing off after a failure." : "It is not due yet.";
   return notice(state, "clock", title, `It is due ${relative(run_at)}, at ${dateTime(run_at)}.`);
 }
@@ -42,25 +33,22 @@ function dueTime({ state, run_at }) {
 function obstacles(job, queue, takers) {
   return [
     queue?.paused &&
-      notice(
-        "warning",
+      warning(
         "pause",
         "Its queue is paused.",
         `Nothing in ${job.queue} starts until it is resumed. `,
-        link("queues", "Go to the queues"),
+        link("Go to the queues", "queues"),
       ),
     takers?.length === 0 &&
-      notice(
-        "warning",
+      warning(
         "workers",
         "No worker takes from its queue.",
         `Add ${job.queue} to worker.queues, or start a worker. `,
-        link("workers", "See the workers"),
+        link("See the workers", "workers"),
       ),
     takers?.length > 0 &&
       !takers.some((worker) => worker.kinds.includes(job.kind)) &&
-      notice(
-        "warning",
+      warning(
         "workers",
         "No worker knows its kind.",
         `Its attempts will fail until a worker of ${job.queue} has a handler for ${job.kind}.`,
@@ -71,20 +59,15 @@ function obstacles(job, queue, takers) {
 function limits(queue, takers) {
   if (!queue || queue.paused || takers?.length === 0) return [];
   const { concurrency, running, rate } = queue;
+  const atMost = `At most ${plural(concurrency, "job")} may run at once. `;
+  const limit = (...reason) => notice("queued", ...reason, backlog(queue));
   return [
     concurrency &&
       running >= concurrency &&
-      notice(
-        "queued",
-        "queues",
-        "Its queue is at its concurrency limit.",
-        `At most ${plural(concurrency, "job")} may run at once. `,
-        backlog(queue),
-      ),
-    rate &&
-      notice("queued", "queues", "Its queue has a rate limit.", `Jobs start at no more than ${rate}. `, backlog(queue)),
+      limit("queues", "Its queue is at its concurrency limit.", atMost),
+    rate && limit("queues", "Its queue has a rate limit.", `Jobs start at no more than ${rate}. `),
     takers?.every((worker) => worker.running >= worker.concurrency) &&
-      notice("queued", "workers", "Every worker is busy.", "It starts when a slot is free. ", backlog(queue)),
+      limit("workers", "Every worker is busy.", "It starts when a slot is free. "),
   ];
 }
 

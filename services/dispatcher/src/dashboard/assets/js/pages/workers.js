@@ -3,8 +3,8 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, plural, secondsBetween, sum } from "../format.js";
-import { badge, card, chips, facts, heading, jobLink, meter, muted, table, when } from "../ui/parts.js";
-import { command, empty } from "../ui/states.js";
+import { badge, card, chips, facts, footnote, heading, jobLink, meter, muted, table, when } from "../ui/parts.js";
+import { command, emptyCard } from "../ui/states.js";
 
 const COLUMNS = [
   ["Job", jobLink, "lead"],
@@ -25,14 +25,11 @@ export const workers = {
       ),
       all.map(workerCard),
       all.length === 0 &&
-        h(
-          "section.card",
-          empty(
-            "workers",
-            "No worker is running",
-            "Jobs wait safely in their queues until one starts.",
-            command("jetjobs-worker --config jetjobs.toml"),
-          ),
+        emptyCard(
+          "workers",
+          "No worker is running",
+          "Jobs wait safely in their queues until one starts.",
+          command("jetjobs-worker --config jetjobs.toml"),
         ),
     ];
   },
@@ -50,7 +47,7 @@ function workerCard({ name, started_at, queues, kinds, concurrency, running, sto
     h("div.worker", facts({ Started: when(started_at), Queues: chips(queues), Kinds: chips(kinds) })),
     jobs.length > 0
       ? table(jobs, (job) => `${job.id} ${job.started_at}`, COLUMNS, { class: "holds" })
-      : h("footer.pager", muted("Idle: it holds no job.")),
-    running > jobs.length && h("footer.pager", muted(`These are the ${count(jobs.length)} that have run longest.`)),
+      : footnote("Idle: it holds no job."),
+    running > jobs.length && footnote(`These are the ${count(jobs.length)} that have run longest.`),
   );
 }

@@ -3,7 +3,7 @@
 import { h, render } from "../dom.js";
 import { refresh } from "../live.js";
 import { icon } from "./icons.js";
-import { button } from "./parts.js";
+import { button, iconButton } from "./parts.js";
 
 const TOAST_MS = { succeeded: 4000, failed: 12_000 };
 
@@ -29,19 +29,11 @@ export const act = (work) => async (event) => {
   control.ariaBusy = null;
 };
 
-export const copyButton = (what, text) =>
+export function copyButton(what, text) {
+  const copy = act(() => navigator.clipboard.writeText(text).then(() => `Copied the ${what}.`));
   // The clipboard exists only on HTTPS and localhost.
-  navigator.clipboard &&
-  button(
-    "copy",
-    null,
-    act(() => navigator.clipboard.writeText(text).then(() => `Copied the ${what}.`)),
-    {
-      class: "quiet",
-      "aria-label": `Copy the ${what}`,
-      title: `Copy the ${what}`,
-    },
-  );
+  return navigator.clipboard && iconButton("copy", `Copy the ${what}`, copy);
+}
 
 /** A labelled control of a dialog. */
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
@@ -73,20 +65,12 @@ export function ask({ title, content, confirm, dismiss = "Cancel", danger, submi
   }
 
   function draw(error) {
-    const footer = h(
-      "footer.actions",
-      button(null, busy ? "Stop" : dismiss, () => dialog.close(), { autofocus: danger }),
-      h(
-        "button.button",
-        { type: "submit", class: danger ? "danger" : "primary", "aria-busy": busy && "true" },
-        confirm,
-      ),
-    );
+    const submits = { type: "submit", class: danger ? "danger" : "primary", "aria-busy": busy && "true" };
+    const close = button(null, busy ? "Stop" : dismiss, () => dialog.close(), { autofocus: danger });
+    const footer = h("footer.actions", close, h("button.button", submits, confirm));
     const problem = error && h("p.form-error", { role: "alert" }, error.message);
-    render(
-      dialog,
-      h("form", { onsubmit, autocomplete: "off", spellcheck: "false" }, h("h2", title), content, problem, footer),
-    );
+    const props = { onsubmit, autocomplete: "off", spellcheck: "false" };
+    render(dialog, h("form", props, h("h2", title), content, problem, footer));
   }
 
   dialog.ariaLabel = title;

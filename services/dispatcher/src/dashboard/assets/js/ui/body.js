@@ -6,7 +6,7 @@ import { bytes } from "../format.js";
 import { indent } from "../json.js";
 import { redraw } from "../live.js";
 import { act, copyButton } from "./actions.js";
-import { button, card, muted } from "./parts.js";
+import { button, card, iconButton, muted } from "./parts.js";
 
 const MAX_SHOWN_BYTES = 64 * 1024;
 let indented = true;
@@ -30,22 +30,14 @@ export function bodyCard(title, job, part, source) {
   const save = act(() => download(name, `jobs/${job.id}/${part}`));
   if (described || size > MAX_SHOWN_BYTES) {
     const why = described ? "It is not JSON, so it is not shown here." : "It is too large to show here.";
-    const offer = h(
-      "div.attachment",
-      h("p", h("strong", `${type}, ${bytes(size)}`), muted(why)),
-      button("download", "Download", save),
-    );
-    return card(title, null, offer);
+    const about = h("p", h("strong", `${type}, ${bytes(size)}`), muted(why));
+    return card(title, null, h("div.attachment", about, button("download", "Download", save)));
   }
   const tools = [
     muted(bytes(size)),
     button(null, "Indent", toggleIndent, { class: "quiet", "aria-pressed": String(indented) }),
     copyButton(part, source),
-    button("download", null, save, {
-      class: "quiet",
-      "aria-label": `Download the ${part}`,
-      title: `Download the ${part}`,
-    }),
+    iconButton("download", `Download the ${part}`, save),
   ];
   return card(title, tools, jsonBlock(source, title));
 }

@@ -47,31 +47,22 @@ export function chart({ title, unit, samples, series, span }) {
   const reading = ([field, label]) =>
     h("li", { "data-tone": field }, h("strong", compact(chosen?.[field])), h("span", label));
 
+  const yLabels = [top, top / 2, 0].map((value) => h("span", compact(value)));
+  const xLabels = [span, span / 2].map((ago) => h("span", `${duration(ago / 1000)} ago`));
+  const label = `${title}, in ${unit}. The arrow keys move through time.`;
   return h(
     "section.card.chart",
     h("header", h("h2", title), h("span.muted", pointed && chosen ? `at ${clock(chosen.at)}` : unit)),
     h("ul.legend", series.map(reading)),
-    h(
-      "div.y-axis",
-      [top, top / 2, 0].map((value) => h("span", compact(value))),
-    ),
+    h("div.y-axis", yLabels),
     h(
       "div.plot",
-      {
-        tabindex: 0,
-        role: "img",
-        "aria-label": `${title}, in ${unit}. The arrow keys move through time.`,
-        ...handlers,
-      },
+      { tabindex: 0, role: "img", "aria-label": label, ...handlers },
       h("svg", { viewBox: "0 -1 100 102", preserveAspectRatio: "none" }, lines.toReversed()),
       pointed && chosen && h("div.cursor", { vars: { x: `${Math.max(0, x(chosen.at))}%` } }),
       shown.length < 2 && h("p.muted", "The chart fills in while this tab is open."),
     ),
-    h(
-      "div.x-axis",
-      [span, span / 2].map((ago) => h("span", `${duration(ago / 1000)} ago`)),
-      h("span", "now"),
-    ),
+    h("div.x-axis", xLabels, h("span", "now")),
   );
 }
 

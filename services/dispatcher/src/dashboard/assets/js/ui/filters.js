@@ -22,9 +22,8 @@ export const isFiltered = (query) => Object.keys(filterOf(query)).length > 0;
 export function filters({ section, query }) {
   function onsubmit(event) {
     event.preventDefault();
-    const values = Object.fromEntries(
-      [...new FormData(event.currentTarget)].map(([name, text]) => [name, text.trim()]),
-    );
+    const entered = [...new FormData(event.currentTarget)];
+    const values = Object.fromEntries(entered.map(([name, text]) => [name, text.trim()]));
     if (isJobId(values.error)) go(`jobs/${values.error}`);
     else go(section, { state: query.state, ...values });
   }

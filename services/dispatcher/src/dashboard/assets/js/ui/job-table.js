@@ -44,12 +44,8 @@ function detail({ state, error, progress, run_at, preview, payload_body: body })
     return h("span.inline", meter(progress.fraction, "Progress"), muted(progress.message));
   if (state === "scheduled") return muted("Due ", when(run_at));
   // A traceback says what happened on its last line.
-  if (error)
-    return h(
-      "code.clip",
-      { "data-tone": state, title: error.slice(-MAX_DETAIL_CHARS) },
-      error.trim().split("\n").at(-1).slice(0, MAX_DETAIL_CHARS),
-    );
+  const gist = error?.trim().split("\n").at(-1).slice(0, MAX_DETAIL_CHARS);
+  if (error) return h("code.clip", { "data-tone": state, title: error.slice(-MAX_DETAIL_CHARS) }, gist);
   return body
     ? h("span.clip.muted", `${body.content_type}, ${bytes(body.size)}`)
     : h("code.clip", { "data-tone": "payload" }, preview);

@@ -14,19 +14,24 @@ export const card = (title, aside, ...content) =>
 /** `tone` is the name of a state, an outcome or a severity, and chooses the colour. */
 export const badge = (tone, text = words(tone)) => h("span.badge", { "data-tone": tone }, text);
 
-export const chips = (names) =>
-  h(
-    "span.chips",
-    names.map((name) => h("span.chip", name)),
-  );
+const chip = (name) => h("span.chip", name);
+
+export const chips = (names) => h("span.chips", names.map(chip));
 
 export const muted = (...content) => h("span.muted", content);
+
+export const footnote = (...content) => h("footer.pager", muted(content));
+
+export const link = (text, path, query) => h("a", { href: href(path, query) }, text);
 
 export const when = (time) =>
   time ? h("time", { datetime: time, title: dateTime(time) }, relative(time)) : muted("–");
 
 export const button = (symbol, text, onclick, props) =>
   h("button.button", { type: "button", onclick, ...props }, symbol && icon(symbol), text);
+
+export const iconButton = (symbol, label, onclick) =>
+  button(symbol, null, onclick, { class: "quiet", "aria-label": label, title: label });
 
 /** Ids begin with their time, so it is their end that tells them apart. */
 export const jobLink = ({ id, kind }) =>

@@ -8,7 +8,7 @@ import { queues, stats } from "../pulse.js";
 import { href } from "../route.js";
 import { nextTheme, theme } from "../theme.js";
 import { icon } from "./icons.js";
-import { button } from "./parts.js";
+import { button, iconButton } from "./parts.js";
 
 const SECTIONS = [
   ["", "Overview"],
@@ -31,24 +31,16 @@ export function sidebar(route) {
       section === "dead" && dead > 0 && h("span.tally", { "data-tone": "dead" }, compact(dead)),
     );
   const [tone, status] = connection();
-  const themeLabel = `Theme: ${theme()}`;
+  const logo = h("img", { src: "assets/icon.svg", alt: "" });
   return [
     button(null, "Skip to content", () => document.getElementById("page").focus(), { class: "skip" }),
-    h(
-      "a.brand",
-      { href: href("") },
-      h("img", { src: "assets/icon.svg", alt: "" }),
-      "jetjobs",
-      h("small", session.info?.namespace),
-    ),
+    h("a.brand", { href: href("") }, logo, "jetjobs", h("small", session.info?.namespace)),
     h("nav", { "aria-label": "Pages" }, SECTIONS.map(link)),
     h(
       "footer",
       h("span.status", { "data-tone": tone, title: session.info && `jetjobs ${session.info.version}` }, status),
-      session.info &&
-        session.token &&
-        button("lock", null, signOut, { class: "quiet", "aria-label": "Sign out", title: "Sign out" }),
-      button(theme(), null, switchTheme, { class: "quiet", "aria-label": themeLabel, title: themeLabel }),
+      session.info && session.token && iconButton("lock", "Sign out", signOut),
+      iconButton(theme(), `Theme: ${theme()}`, switchTheme),
     ),
   ];
 }

@@ -14,18 +14,19 @@ const FAILURES = {
   503: ["alert", "Not available just now", "This page keeps trying."],
 };
 
+const paragraph = (part) => part && h("p", part);
+
 export const empty = (symbol, title, ...explanation) =>
-  h(
-    "div.empty",
-    icon(symbol),
-    h("h2", title),
-    explanation.map((part) => part && h("p", part)),
-  );
+  h("div.empty", icon(symbol), h("h2", title), explanation.map(paragraph));
+
+export const emptyCard = (...parts) => h("section.card", empty(...parts));
 
 export const command = (text) => h("code.command", text);
 
 export const notice = (tone, symbol, title, ...text) =>
   h("div.notice", { key: title, "data-tone": tone }, icon(symbol), h("p", h("strong", title), " ", text));
+
+export const warning = (...parts) => notice("warning", ...parts);
 
 function failure(error) {
   if (!(error instanceof ApiError)) console.error(error);
@@ -41,5 +42,5 @@ function failure(error) {
 export function loaded({ data, error }, view) {
   if (!data) return error ? failure(error) : h("p.loading", "Loading…");
   const title = error?.status === 400 ? "That search was refused." : "This is out of date.";
-  return [error && notice("warning", "alert", title, error.message), view(data)];
+  return [error && warning("alert", title, error.message), view(data)];
 }
