@@ -9,7 +9,8 @@ async fn survives(seed: u64, nodes: usize, store: Store) {
     let report =
         chaos::run(Plan { seed, jobs: 1000, faults: 12, nodes, store, lease: Duration::from_secs(4) }).await;
     assert!(report.violations.is_empty(), "{report}");
-    assert_eq!((report.jobs, report.faults), (1000, 12));
+    assert!(report.jobs > 1000 && report.faults > 12, "{report:?}");
+    assert!(report.covered.values().all(|jobs| *jobs > 0), "{:?}", report.covered);
 }
 
 #[tokio::test]

@@ -19,6 +19,8 @@ pub(crate) const LOG_VARIABLE: &str = "RECORDER_LOG";
 /// Both are in the folder that all of a rig's processes work in.
 pub(crate) const GATE: &str = "gate";
 const TURNS: &str = "turns";
+/// The last words of a worker that a job kills.
+pub(crate) const ABORTING: &str = "told to abort";
 const GLANCE: Duration = Duration::from_millis(20);
 
 impl Job for Script {
@@ -79,6 +81,7 @@ async fn act(script: Script, cx: Context<File>) -> Result<Answer, JobError> {
         Act::Snooze(ms) => Err(JobError::snooze(Duration::from_millis(ms))),
         Act::Abort(ms) => {
             sleep(Duration::from_millis(ms)).await;
+            eprintln!("{ABORTING}");
             process::abort()
         }
     };

@@ -27,6 +27,10 @@ impl Load {
         Self { plan: *plan, dispatchers, accepted: Cell::new(0) }
     }
 
+    pub(super) fn dispatcher(&self, lane: usize) -> &Api {
+        &self.dispatchers[lane % self.dispatchers.len()]
+    }
+
     pub(super) fn share_accepted(&self) -> f64 {
         self.accepted.get() as f64 / self.plan.jobs as f64
     }
@@ -46,13 +50,15 @@ impl Load {
         let lane = async |lane| {
             while let Some((first, batch)) = next() {
                 sleep_until(began + span.mul_f64(first as f64 / jobs as f64)).await;
+                let size = batch.len();
                 self.send(batch, lane).await;
+                self.accepted.set(self.accepted.get() + size);
             }
         };
         join_all((0..LANES).map(lane)).await;
     }
 
-    async fn send(&self, mut batch: Vec<NewJob>, first_choice: usize) {
+    pub(super) async fn send(&self, mut batch: Vec<NewJob>, first_choice: usize) {
         let deadline = Instant::now() + PATIENCE * 2;
         for api in self.dispatchers.iter().cycle().skip(first_choice % self.dispatchers.len()) {
             let lines: Vec<_> =
@@ -61,7 +67,6 @@ impl Load {
             let answers = api.bulk(&lines).await;
             for answer in answers.iter().filter(|answer| answer.id.is_some()) {
                 unsure[answer.line - 1] = None;
-                self.accepted.set(self.accepted.get() + 1);
             }
             batch = unsure.into_iter().flatten().map(NewJob::for_resending).collect();
             if batch.is_empty() {

@@ -3,13 +3,15 @@
 //! The seed fixes the jobs and the random choices of the faults. It cannot fix how processes interleave.
 
 mod command;
+mod errands;
 mod load;
 mod nemesis;
 
+use std::cell::Cell;
+use std::fs;
 use std::time::Duration;
 
 pub use command::main;
-use jetjobs_core::model::settings::Period;
 
 use crate::check::{Report, Violation};
 use crate::{Rig, Service, Store};
@@ -17,6 +19,7 @@ use crate::{Rig, Service, Store};
 const DISPATCHERS: usize = 2;
 const WORKERS: usize = 3;
 const SLOTS: usize = 64;
+const PACED_QUEUE: &str = "paced";
 /// The mean time from one fault to the next.
 const FAULT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -25,9 +28,9 @@ const FAULT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Plan {
     /// Fixes the jobs and the faults.
     pub seed: u64,
-    /// How many jobs are accepted.
+    /// How many jobs are submitted in bulk. About twenty more come with each fault.
     pub jobs: usize,
-    /// How many faults are injected.
+    /// How many faults are injected. One may hit several processes.
     pub faults: usize,
     /// How many nodes the broker has.
     pub nodes: usize,
@@ -42,7 +45,10 @@ pub async fn run(plan: Plan) -> Report {
     let mut rig = Rig::builder()
         .nodes(plan.nodes)
         .store(plan.store)
-        .set("queues.default.lease", Period(plan.lease))
+        .set("queues.default.lease", format!("{}ms", plan.lease.as_millis()))
+        .set(&format!("queues.{PACED_QUEUE}.lease"), format!("{}ms", plan.lease.as_millis()))
+        .set(&format!("queues.{PACED_QUEUE}.rate"), "20/s")
+        .set("worker.queues", format!("default,{PACED_QUEUE}"))
         .config("[queues.default]\nmax_attempts = 3\nbackoff = ['100ms', '1s']")
         .set("worker.concurrency", SLOTS)
         .set("worker.shutdown_grace", "500ms")
@@ -60,14 +66,25 @@ pub async fn run(plan: Plan) -> Report {
     }
 
     let load = load::Load::new(&plan, processes[..DISPATCHERS].iter().map(|id| rig.api_of(*id)).collect());
-    let nemesis = nemesis::Nemesis::new(&plan, &mut rig, processes);
-    let ((), deaths) = tokio::join!(load.submit(), nemesis.run(|| load.share_accepted()));
+    let servers: Vec<_> = rig.nats().url.split(',').map(str::to_owned).collect();
+    let broker = async_nats::connect(servers).await.expect("a connection to the broker");
+    let (errands, is_done) = (errands::Errands { load: &load, broker }, Cell::new(false));
+    let work = async {
+        tokio::join!(load.submit(), errands.run(&plan));
+        is_done.set(true);
+    };
+    let ((), deaths) =
+        tokio::join!(work, nemesis::Nemesis::new(&plan, &mut rig, &load, processes).run(&is_done));
+    errands.finish().await;
 
     let mut report = rig.audit().await;
     report.violations.extend(deaths.into_iter().map(|death| (Violation::Wrong, death)));
     if !report.violations.is_empty() {
         rig.keep_folder();
-        eprintln!("seed {}: the logs are in {}", plan.seed, rig.folder().display());
+        let all: String =
+            report.violations.iter().map(|(kind, detail)| format!("{kind:?}: {detail}\n")).collect();
+        fs::write(rig.folder().join("violations.txt"), all).expect("a writable scratch folder");
+        eprintln!("seed {}: the violations and the logs are in {}", plan.seed, rig.folder().display());
     }
     report
 }

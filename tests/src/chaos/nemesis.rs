@@ -1,18 +1,24 @@
 //! Injects faults, several at a time, and heals each after a while.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::time::{Instant, sleep};
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{FAULT_INTERVAL, Plan};
-use crate::{Link, ProcessId, Rig, Store};
+use super::load::Load;
+use super::{FAULT_INTERVAL, Plan, WORKERS};
+use crate::recorder::ABORTING;
+use crate::{Act, Link, ProcessId, Rig, Store, job, json};
 
 const TICK: Duration = Duration::from_millis(20);
 /// How long a process stays dead, or a connection broken, in milliseconds.
 const OUTAGE: std::ops::Range<u64> = 200..3000;
 /// The faults wait for a submitter that is more than this many of them behind.
 const LEAD: f64 = 3.0;
+/// Every so many faults, the broker and the workers are killed together.
+const BLACKOUT_EVERY: usize = 10;
 const BROKEN_LINKS: [Link; 4] = [Link::Cut, Link::Stalled, Link::DropRequests, Link::DropReplies];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,17 +42,20 @@ enum Cure {
 pub(super) struct Nemesis<'a> {
     plan: Plan,
     rig: &'a mut Rig,
+    load: &'a Load,
     rng: Rng,
+    /// The workers come last.
     processes: Vec<ProcessId>,
     open: Vec<(Victim, Cure, Instant)>,
     deaths: Vec<String>,
 }
 
 impl<'a> Nemesis<'a> {
-    pub(super) fn new(plan: &Plan, rig: &'a mut Rig, processes: Vec<ProcessId>) -> Self {
+    pub(super) fn new(plan: &Plan, rig: &'a mut Rig, load: &'a Load, processes: Vec<ProcessId>) -> Self {
         Self {
             plan: *plan,
             rig,
+            load,
             rng: Rng::with_seed(!plan.seed),
             processes,
             open: Vec::new(),
@@ -54,15 +63,19 @@ impl<'a> Nemesis<'a> {
         }
     }
 
-    /// Returns when all is healed, with the processes that exited although nothing told them to.
-    pub(super) async fn run(mut self, share_accepted: impl Fn() -> f64) -> Vec<String> {
+    /// Returns when the load is done and all is healed, with the processes that exited although nothing told them to.
+    pub(super) async fn run(mut self, is_done: &Cell<bool>) -> Vec<String> {
         let (mut injected, mut next) = (0, Instant::now() + FAULT_INTERVAL);
-        while injected < self.plan.faults || !self.open.is_empty() {
+        while injected < self.plan.faults || !self.open.is_empty() || !is_done.get() {
             sleep(TICK).await;
             self.heal().await;
             self.supervise();
-            let is_behind = share_accepted() * self.plan.faults as f64 + LEAD < injected as f64;
-            if injected < self.plan.faults && Instant::now() >= next && !is_behind && self.inject().await {
+            let is_behind = self.load.share_accepted() * self.plan.faults as f64 + LEAD < injected as f64;
+            if injected < self.plan.faults
+                && Instant::now() >= next
+                && !is_behind
+                && self.inject(injected).await
+            {
                 injected += 1;
                 next = Instant::now() + FAULT_INTERVAL.mul_f64(0.2 + 1.6 * self.rng.f64());
             }
@@ -73,7 +86,10 @@ impl<'a> Nemesis<'a> {
     }
 
     /// Says whether the victim that it drew was free to be harmed.
-    async fn inject(&mut self) -> bool {
+    async fn inject(&mut self, number: usize) -> bool {
+        if number % BLACKOUT_EVERY == BLACKOUT_EVERY / 2 {
+            return self.black_out().await;
+        }
         let others = if self.plan.store == Store::Postgres { 2 } else { 1 };
         let drawn = self.rng.usize(..self.processes.len() + others);
         let victim = match drawn.checked_sub(self.processes.len()) {
@@ -81,7 +97,7 @@ impl<'a> Nemesis<'a> {
             Some(0) => Victim::Broker,
             Some(_) => Victim::Database,
         };
-        if self.open.iter().any(|(harmed, ..)| *harmed == victim) {
+        if self.is_harmed(victim) {
             return false;
         }
         let link = BROKEN_LINKS[self.rng.usize(..BROKEN_LINKS.len())];
@@ -101,6 +117,31 @@ impl<'a> Nemesis<'a> {
         };
         self.open.push((victim, cure, Instant::now() + length));
         true
+    }
+
+    /// Kills the broker and the workers just after some jobs have started, so that neither can report them.
+    async fn black_out(&mut self) -> bool {
+        let workers = &self.processes[self.processes.len() - WORKERS..];
+        let workers: Vec<_> =
+            workers.iter().copied().filter(|id| !self.is_harmed(Victim::Process(*id))).collect();
+        if self.is_harmed(Victim::Broker) || workers.is_empty() {
+            return false;
+        }
+        let jobs: Vec<_> = (0..8).map(|_| json!(job([Act::Sleep(200)])).to_string()).collect();
+        let _ = timeout(10 * TICK, self.load.dispatcher(self.rng.usize(..)).bulk(&jobs)).await;
+        sleep(TICK).await;
+        let node = self.rng.usize(..self.plan.nodes);
+        self.rig.kill_node(node).await;
+        join_all(workers.iter().map(|id| self.rig.kill(*id))).await;
+        let cures = workers.into_iter().map(|id| (Victim::Process(id), Cure::Revive(id)));
+        for (victim, cure) in cures.chain([(Victim::Broker, Cure::RestartNode(node))]) {
+            self.open.push((victim, cure, Instant::now() + Duration::from_millis(self.rng.u64(OUTAGE))));
+        }
+        true
+    }
+
+    fn is_harmed(&self, victim: Victim) -> bool {
+        self.open.iter().any(|(harmed, ..)| *harmed == victim)
     }
 
     async fn harm_process(&mut self, id: ProcessId, link: Link) -> Cure {
@@ -162,7 +203,10 @@ impl<'a> Nemesis<'a> {
             if self.rig.pid(id).is_none() && !is_meant {
                 let log = self.rig.log(id);
                 let last_words = log.lines().rfind(|line| line.contains("ERROR")).or(log.lines().next_back());
-                self.deaths.push(format!("{id:?} exited by itself: {}", last_words.unwrap_or_default()));
+                // Other threads may log a few lines while it goes down.
+                if !log.lines().rev().take(10).any(|line| line.contains(ABORTING)) {
+                    self.deaths.push(format!("{id:?} exited by itself: {}", last_words.unwrap_or_default()));
+                }
                 self.rig.revive(id);
             }
         }

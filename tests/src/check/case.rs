@@ -50,17 +50,10 @@ impl<'a> Case<'a> {
         let settling = (lease / 2).max(LEAST_SETTLING);
         let mut settled_by = run.end.map_or(i64::MAX, |(at, _)| clock::after(at, settling));
         let mut held_up = Duration::ZERO;
-        // These ask the broker something between delivery and start. A delivery that waits out a
-        // restart in that gap starts just after it, on a lease that the broker may have lost track of.
-        let is_suspect = job.shown(run.attempt, Outcome::LeaseLost) >= 2;
-        let waits_to_start = job.key.is_some() || is_suspect;
         for fault in self.faults_near(run).filter(|fault| fault.from <= repeated_at) {
             let is_own = fault.target == Target::Worker(run.worker);
-            let felt_until = match (fault.harm, is_own) {
-                (Harm::Freeze, _) => clock::after(fault.until, STARTING),
-                (Harm::Kill | Harm::Stop, false) if waits_to_start => clock::after(fault.until, settling),
-                _ => fault.until,
-            };
+            let felt_until =
+                if fault.harm == Harm::Freeze { clock::after(fault.until, STARTING) } else { fault.until };
             if fault.from > settled_by || felt_until < run.started_at {
                 continue;
             }

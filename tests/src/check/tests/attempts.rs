@@ -51,11 +51,11 @@ fn a_fault_that_could_not_have_caused_it_explains_nothing() {
 }
 
 #[test]
-fn a_broker_restart_just_before_the_start_explains_only_a_job_that_waited_for_its_claim() {
+fn a_broker_restart_just_before_the_start_explains_nothing() {
     let mut history = doubled(&[(Target::Node(0), Harm::Kill, 8, 9)]);
     assert_eq!(found(&history), [Violation::Unexplained]);
     history.jobs[0].key = Some("a".to_owned());
-    assert_eq!(found(&history), []);
+    assert_eq!(found(&history), [Violation::Unexplained]);
 }
 
 #[test]

@@ -1,0 +1,174 @@
+//! The load that takes more than a submit: cancels, replays, resends, large bodies, a rate, a schedule and poison.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, join_all};
+use jiff::Timestamp;
+use reqwest::Method;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use super::load::Load;
+use super::{FAULT_INTERVAL, PACED_QUEUE, Plan};
+use crate::script::digest;
+use crate::{Act, Api, JobInfo, NewJob, Reply, Value, job, json, until, until_some};
+
+/// This many cancels, replays and resends each begin between two faults.
+const PER_FAULT: usize = 3;
+/// Either side of the largest body that travels inside a message, and of the broker's largest message.
+const LARGE: Range<usize> = 100_000..1_200_000;
+/// A burst is two seconds' worth of the rate, so that the rate is what holds it back.
+const BURST: usize = 40;
+const FAULTS_PER_BURST: usize = 4;
+const FAULTS_PER_POISON: usize = 25;
+const SCHEDULE: &str = "/v1/schedules/beat";
+
+pub(super) struct Errands<'a> {
+    pub(super) load: &'a Load,
+    pub(super) broker: async_nats::Client,
+}
+
+impl Errands<'_> {
+    pub(super) async fn run<'a>(&'a self, plan: &Plan) {
+        let schedule = json!({"cron": "@every 1s", "job": job([Act::Succeed])});
+        self.ask(0, async |api| api.send(Method::PUT, SCHEDULE, &schedule).await).await;
+        let mut seeds = Rng::with_seed(plan.seed.rotate_left(32));
+        let mut errands = Vec::new();
+        for round in 0..plan.faults.max(1) {
+            let mut add = |errand: &dyn Fn(Rng) -> LocalBoxFuture<'a, ()>| {
+                let (wait, errand) =
+                    (FAULT_INTERVAL.mul_f64(round as f64 + seeds.f64()), errand(seeds.fork()));
+                errands.push(sleep(wait).then(|()| errand));
+            };
+            for _ in 0..PER_FAULT {
+                add(&|rng| self.cancel(rng, plan.lease).boxed_local());
+                add(&|rng| self.replay(rng).boxed_local());
+                add(&|rng| self.resend(rng).boxed_local());
+            }
+            add(&|rng| self.large(rng).boxed_local());
+            add(&|_| self.garbage(round).boxed_local());
+            if round % FAULTS_PER_BURST == 0 {
+                add(&|_| self.burst(round).boxed_local());
+            }
+            if round % FAULTS_PER_POISON == 0 {
+                add(&|_| self.poison(round).boxed_local());
+            }
+        }
+        join_all(errands).await;
+    }
+
+    /// Call it once all is healed. The schedule must have come through the faults alive.
+    pub(super) async fn finish(&self) {
+        let (api, healed_at) = (self.load.dispatcher(0), Timestamp::now());
+        until("the schedule to tick after the faults", async || {
+            let schedules: Value = api.fetch("/v1/schedules").await;
+            let Some(id) = schedules["schedules"][0]["last_job"].as_str() else { return false };
+            api.fetch::<JobInfo>(&format!("/v1/jobs/{id}")).await.created_at > healed_at
+        })
+        .await;
+        self.ask(0, async |api| api.send(Method::DELETE, SCHEDULE, json!({})).await).await;
+    }
+
+    /// Cancels a job while it is scheduled, queued, running, retrying or ending, and may then replay it.
+    async fn cancel(&self, mut rng: Rng, lease: Duration) {
+        let later = |job: NewJob, rng: &mut Rng| job.with("delay", format!("{}ms", rng.u32(500..5000)));
+        let job = match rng.u32(0..5) {
+            0 | 1 => later(job([Act::Succeed]), &mut rng),
+            2 => job([Act::Sleep(lease.mul_f64(1.5).as_millis() as u64), Act::Succeed]),
+            3 => job([Act::Fail, Act::Succeed]).with("backoff", json!(["3s"])),
+            _ => job([Act::Sleep(rng.u64(0..1000))]),
+        };
+        let (lane, id) = (rng.usize(..), self.submit(job, &mut rng).await);
+        sleep(Duration::from_millis(rng.u64(0..1000))).await;
+        self.ask(lane, async |api| api.cancel(id).await).await;
+        if rng.u32(0..3) == 0 {
+            sleep(Duration::from_millis(rng.u64(0..2000))).await;
+            self.ask(lane, async |api| api.replay(id).await).await;
+        }
+    }
+
+    async fn replay(&self, mut rng: Rng) {
+        let job = match rng.u32(0..4) {
+            0 => job([Act::Succeed]),
+            1 => job([Act::FailForGood, Act::Succeed]),
+            2 => job([Act::Fail, Act::Fail, Act::Fail, Act::Succeed]).max_attempts(2),
+            _ => job([Act::Fail]).max_attempts(2),
+        };
+        let id = self.submit(job, &mut rng).await;
+        self.await_end(id).await;
+        self.ask(rng.usize(..), async |api| api.replay(id).await).await;
+    }
+
+    /// Sends one keyed job to two dispatchers at once, and again later.
+    async fn resend(&self, mut rng: Rng) {
+        let job = job([Act::Sleep(rng.u64(0..100))]).keyed();
+        let send = |lane| self.ask(lane, async |api| api.try_submit(&job).await);
+        tokio::join!(send(0), send(1));
+        sleep(Duration::from_millis(rng.u64(0..3000))).await;
+        send(rng.usize(..)).await;
+    }
+
+    async fn large(&self, mut rng: Rng) {
+        let result = Act::Return(rng.usize(LARGE));
+        let job = if rng.bool() { job([result]) } else { job([Act::Fail, result]) };
+        self.submit(job.sized(rng.usize(LARGE)), &mut rng).await;
+    }
+
+    async fn burst(&self, lane: usize) {
+        let jobs = (0..BURST).map(|_| job([Act::Succeed]).with("queue", PACED_QUEUE));
+        self.load.send(jobs.collect(), lane).await;
+    }
+
+    /// The workers must be revived until it is dead, so it is waited for.
+    async fn poison(&self, lane: usize) {
+        let job = job([Act::Abort(20)]).keyed();
+        self.await_end(self.ask(lane, async |api| api.try_submit(&job).await).await.id()).await;
+    }
+
+    /// One that is not confirmed may or may not have been stored, so the next try has other bytes.
+    async fn garbage(&self, number: usize) {
+        let (stream, mut tries) = (async_nats::jetstream::new(self.broker.clone()), 0);
+        let confirmed = until_some("the broker to take a message", async || {
+            tries += 1;
+            let bytes = [b"\xff\x00 no job ", format!("{number}.{tries}").as_bytes()].concat();
+            stream.publish("jobs.inbox.default", bytes.clone().into()).await.ok()?.await.ok()?;
+            Some(digest(&bytes))
+        });
+        let confirmed = confirmed.await;
+        self.load.dispatcher(0).ledger.lock().garbage.push(confirmed);
+    }
+
+    /// Half of the jobs have a key, since those take another way through the pipeline.
+    async fn submit(&self, job: NewJob, rng: &mut Rng) -> Uuid {
+        let mut job = if rng.bool() { job.keyed() } else { job };
+        let send = async |api: &Api| {
+            let reply = api.try_submit(&job).await;
+            job = job.clone().for_resending();
+            reply
+        };
+        self.ask(rng.usize(..), send).await.id()
+    }
+
+    async fn await_end(&self, id: Uuid) {
+        until(&format!("job {id} to end"), async || {
+            let reply = self.ask(0, async |api| api.get(&format!("/v1/jobs/{id}?wait=2s")).await).await;
+            reply.parse::<JobInfo>().state.is_end()
+        })
+        .await;
+    }
+
+    /// Asks each dispatcher in turn, for as long as the answer is "try again". Then only a conflict may refuse.
+    async fn ask(&self, mut lane: usize, mut request: impl AsyncFnMut(&Api) -> Reply) -> Reply {
+        let reply = until_some("a dispatcher to answer", async || {
+            lane = lane.wrapping_add(1);
+            Some(request(self.load.dispatcher(lane)).await)
+                .filter(|reply| ![0, 429, 503].contains(&reply.status))
+        });
+        let reply = reply.await;
+        assert!(reply.is_success() || reply.status == 409, "refused: {reply:?}");
+        reply
+    }
+}
