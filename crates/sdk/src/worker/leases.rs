@@ -136,6 +136,13 @@ impl Lease {
         self.leases.state.lock().in_hand.get(&self.key).is_some_and(Entry::is_good)
     }
 
+    /// Gives up the certainty, until the message is delivered to this worker again.
+    pub(super) fn lapse(&self) {
+        if let Some(entry) = self.leases.state.lock().in_hand.get_mut(&self.key) {
+            entry.has_lapsed = true;
+        }
+    }
+
     /// Makes the run visible to cancellations, shutdown and the roster; or, with none, ends that.
     pub(super) fn set_run(&self, run: Option<Arc<Run>>) {
         if let Some(entry) = self.leases.state.lock().in_hand.get_mut(&self.key) {

@@ -85,7 +85,7 @@ async fn on_probation(message: Box<InHand>, job: Box<Job>, slot: Slot) -> Result
         return Ok(());
     };
     let starts = suspects.starts(&job).await?;
-    if !message.lease.is_valid() {
+    if !message.may_start() {
         return Ok(());
     }
     if starts >= MAX_STARTS {
@@ -115,7 +115,7 @@ async fn start(message: Box<InHand>, job: Box<Job>, slot: Slot, may_be_repeat: b
         Some(reach) => reach.extend_to(&message.delivery).await,
         None => false,
     };
-    if !message.lease.is_valid() {
+    if !message.may_start() {
         return;
     }
     let run = begin(&message, *job);
@@ -173,7 +173,7 @@ async fn store_start(message: &InHand, run: &Run) {
     let (event, mut pause) = (message.event(run, State::Running), Pause::default());
     while !run.signals.stop.initialized() {
         let is_stored = message.worker.mover.record(&event).await.is_ok();
-        if !message.lease.is_valid() {
+        if !message.may_start() {
             let _ = run.signals.stop.set(Ending::HandedBack);
         } else if is_stored {
             return message.release_reach();

@@ -72,6 +72,15 @@ impl InHand {
         self.reach.lock().take();
     }
 
+    /// Whether a job that has not been started is still ours. A broker that was killed may have forgotten
+    /// the delivery, and would confirm our renewals while it gives the job to another worker.
+    pub(super) fn may_start(&self) -> bool {
+        if self.reach().is_some_and(|reach| reach.session().is_cancelled()) {
+            self.lease.lapse();
+        }
+        self.lease.is_valid()
+    }
+
     /// Decides what follows a run, and stores that.
     pub(super) async fn conclude(self: Box<Self>, run: &Run, finish: &Finish) {
         let policy = &self.worker.queues.get(&self.queue).policy;
@@ -91,8 +100,10 @@ impl InHand {
 
     /// Returns a job that has not been started to its queue, after `wait`.
     pub(super) async fn put_back(self: Box<Self>, job: Job, wait: Duration) {
-        let hop = Hop::put_back(job, self.delivery.count, wait);
-        self.settle(hop, true).await;
+        if self.may_start() {
+            let hop = Hop::put_back(job, self.delivery.count, wait);
+            self.settle(hop, true).await;
+        }
     }
 
     /// Settles a message whose job was not started.
