@@ -134,3 +134,17 @@ async fn a_rate_holds_across_workers_until_it_is_lifted() {
     set(&api, "default", json!({"rate": null})).await;
     assert_eq!(rig.verify().await.jobs, 160);
 }
+
+#[tokio::test]
+async fn a_worker_that_was_cut_off_starts_nothing_that_was_cancelled_meanwhile() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let worker = rig.start(Service::recorder().proxied()).await;
+    rig.link(worker, Link::Cut);
+    for id in api.submit_all(jobs(20, "default", Act::Succeed)).await {
+        assert!(api.cancel(id).await.is_success());
+    }
+    rig.link(worker, Link::Open);
+    rig.verify().await;
+    assert_eq!(rig.runs(), []);
+}
