@@ -3,10 +3,11 @@
 import graphlib
 import re
 import sys
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+
+import tomllib
 
 RustPath = tuple[str, ...]
 
@@ -18,7 +19,9 @@ MAY_DEPEND = {
 }
 USE = re.compile(r"^ *(pub(?:\([\w: ]+\))? )?use ([^;]+);", re.MULTILINE)
 INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+")
-COMMENTS_AND_TESTS = re.compile(r"//[^\n]*|pub\(in [\w:]+\)|^#\[cfg\(test\)\]\nmod \w+ \{.*", re.DOTALL | re.MULTILINE)
+COMMENTS_AND_TESTS = re.compile(
+    r"//[^\n]*|pub\(in [\w:]+\)|^#\[cfg\(test\)\]\nmod \w+ \{.*", re.DOTALL | re.MULTILINE
+)
 
 
 def paths(tree: str) -> Iterator[RustPath]:
@@ -69,7 +72,9 @@ class Crate:
             named += [path for path in paths(tree) if re.search(rf"\b{re.escape(path[-1])}\b", code)]
         homes = (self.home(module, path) for path in named)
         # A module and its own parts are one: they may share what it defines. The crate's root may not.
-        return (home for home in homes if home not in (None, module) and (not home or home != module[: len(home)]))
+        return (
+            home for home in homes if home not in (None, module) and (not home or home != module[: len(home)])
+        )
 
     def circle(self) -> list[str]:
         """A circle among the files and folders of one folder, if there is any."""

@@ -62,7 +62,7 @@ async fn a_full_disk_refuses_and_what_fell_due_runs_when_there_is_room() {
     let broker = rig.jetstream().await;
     broker.api::<Value>("STREAM.CREATE.ballast", &json!({"name": "ballast"})).await.unwrap();
     let worker = rig.start(Service::recorder()).await;
-    let running = api.submit(job([Act::AwaitGate])).await;
+    let running = api.submit(job([Act::AwaitLatch])).await;
     rig.started(running, 1).await;
     api.submit_all((0..10).map(|_| job([Act::Succeed]).with("delay", "3s"))).await;
 
@@ -83,7 +83,7 @@ async fn a_full_disk_refuses_and_what_fell_due_runs_when_there_is_room() {
     fill_disk().await;
     let refused = job([Act::Succeed]).sized(8 << 10).keyed();
     api.try_submit(&refused).await.assert_refused("resources");
-    rig.open_gate();
+    rig.open_latch();
     sleep(Duration::from_secs(4)).await;
 
     broker.api::<Value>("STREAM.DELETE.ballast", &Value::Null).await.unwrap();

@@ -98,9 +98,9 @@ async fn concurrency_holds_across_workers_and_costs_no_attempt() {
     for _ in 0..3 {
         rig.start(Service::recorder()).await;
     }
-    api.submit_all(jobs(3, "default", Act::AwaitGate).chain(jobs(60, "default", Act::Sleep(30)))).await;
+    api.submit_all(jobs(3, "default", Act::AwaitLatch).chain(jobs(60, "default", Act::Sleep(30)))).await;
     until("three runs at once", async || rig.runs().len() >= 3).await;
-    rig.open_gate();
+    rig.open_latch();
     api.counted(State::Succeeded, 63).await;
 
     let runs = rig.runs();

@@ -1,6 +1,7 @@
 //! Each service dies between each publish, confirmation, commit and ack.
 
 use jetjobs_tests::*;
+use reqwest::Method;
 
 macro_rules! crash_tests {
     ($($name:ident: $scenario:expr;)*) => {$(
@@ -23,9 +24,11 @@ crash_tests! {
     worker_before_reporting_a_success: working("hop-before-event", &[Act::Succeed], 2);
     worker_after_reporting_a_success: working("hop-after-event", &[Act::Succeed], 1);
     worker_before_reporting_a_failure: working("hop-before-event", &[Act::Fail, Act::Fail, Act::Succeed], 3);
-    worker_after_reporting_a_failure: working("hop-after-event", &[Act::Fail, Act::Fail, Act::Succeed], 3);
-    // The redelivery fails too, and its retry is dropped as a repeat of the first.
-    worker_after_publishing_a_retry: working("hop-after-publish", &[Act::FailOnAttempt(1)], 3);
+    // The redelivery does not run: it only publishes the retry, which the broker drops if it is a repeat.
+    worker_after_reporting_a_failure: working("hop-after-event", &[Act::FailOnAttempt(1)], 2);
+    worker_after_publishing_a_retry: working("hop-after-publish", &[Act::FailOnAttempt(1)], 2);
+    worker_after_reporting_a_put_back: putting_back("hop-after-event");
+    worker_after_publishing_a_put_back: putting_back("hop-after-publish");
     collector_before_its_commit: collecting("collector-before-commit");
     collector_after_its_commit: collecting("collector-after-commit");
     collector_after_the_dead_letters: collecting("collector-after-dead-letters");
@@ -81,6 +84,22 @@ async fn working(point: &str, acts: &[Act], runs: usize) {
 
     rig.verify().await;
     assert_eq!((api.job(id).await.state, rig.runs().len()), (State::Succeeded, runs));
+}
+
+async fn putting_back(point: &str) {
+    let mut rig = Rig::builder().config("[queues.default]\nlease = '2s'\nrate = '1/h'").start().await;
+    let api = rig.serve().await;
+    let worker = rig.start(Service::recorder()).await;
+    api.ended(api.submit(job([Act::Succeed])).await).await;
+    rig.stop(worker).await;
+    // The first job has used up the rate, so this one is put back. It outlasts the dead worker's lease.
+    let id = api.submit(job([Act::Sleep(3500)])).await;
+    let doomed = rig.spawn(Service::recorder().crash_at(point)).await;
+    assert!(!rig.exited(doomed).await.success());
+    assert!(api.send(Method::PATCH, "/v1/queues/default", json!({"rate": "1000/s"})).await.is_success());
+    rig.restart(worker).await;
+    rig.verify().await;
+    assert_eq!((api.job(id).await.state, rig.runs().len()), (State::Succeeded, 2));
 }
 
 async fn collecting(point: &str) {

@@ -7,9 +7,9 @@ use jetjobs_tests::*;
 async fn a_job_that_kills_its_worker_is_dead_and_its_neighbours_are_not() {
     let mut rig = Rig::builder().set("queues.default.lease", "2s").start().await;
     let api = rig.serve().await;
-    // The neighbours that wait for the gate are there at every crash that they can be.
+    // The neighbours that wait for the latch are there at every crash that they can be.
     let act = |n| match n {
-        0..6 => Act::AwaitGate,
+        0..6 => Act::AwaitLatch,
         6 => Act::Abort(100),
         _ => Act::Sleep(200),
     };
@@ -18,7 +18,7 @@ async fn a_job_that_kills_its_worker_is_dead_and_its_neighbours_are_not() {
 
     until("the inbox to be empty", async || {
         if rig.pid(worker).is_none() && rig.runs_of(poison).len() >= 2 {
-            rig.open_gate();
+            rig.open_latch();
         }
         rig.revive(worker);
         rig.messages("job-inbox").await == 0
@@ -37,14 +37,14 @@ async fn one_crash_makes_no_suspects() {
     let mut rig = Rig::builder().set("queues.default.lease", "2s").start().await;
     let api = rig.serve().await;
     let worker = rig.start(Service::recorder()).await;
-    api.submit_all((0..8).map(|_| job([Act::AwaitGate]))).await;
+    api.submit_all((0..8).map(|_| job([Act::AwaitLatch]))).await;
     until("all to be running", async || rig.runs().len() == 8).await;
     rig.kill(worker).await;
     rig.restart(worker).await;
 
-    // Suspects would run one at a time, and the first is held at the gate.
+    // Suspects would run one at a time, and the first is held at the latch.
     until("all to be running side by side again", async || rig.runs().len() == 16).await;
-    rig.open_gate();
+    rig.open_latch();
     assert_eq!(rig.verify().await.extra_runs, 8);
 }
 
@@ -78,12 +78,12 @@ async fn panics_unknown_kinds_and_garbage_cost_no_slot() {
         garbage[..]
     );
 
-    let good = api.submit_all((0..10).map(|_| job([Act::AwaitGate]))).await;
+    let good = api.submit_all((0..10).map(|_| job([Act::AwaitLatch]))).await;
     let running = || rig.runs().iter().filter(|run| good.contains(&run.job)).count();
     until("both slots to be in use", async || running() >= 2).await;
     api.counted(State::Running, 2).await;
     assert_eq!(running(), 2);
-    rig.open_gate();
+    rig.open_latch();
     rig.verify().await;
     assert_eq!(api.counts().await[&State::Succeeded], 10);
 }

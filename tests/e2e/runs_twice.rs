@@ -36,7 +36,7 @@ async fn handlers_that_block_every_thread_keep_their_leases() {
     let api = rig.serve().await;
     let blocked = rig.start(Service::recorder().env("TOKIO_WORKER_THREADS", THREADS)).await;
     for _ in 0..THREADS {
-        rig.started(api.submit(job([Act::BlockUntilGate])).await, 1).await;
+        rig.started(api.submit(job([Act::BlockUntilLatch])).await, 1).await;
     }
     rig.start(Service::recorder()).await;
 
@@ -44,7 +44,7 @@ async fn handlers_that_block_every_thread_keep_their_leases() {
     for path in ["/healthz", "/readyz"] {
         assert_eq!(rig.probe(blocked, path).await.status, 200, "{path}");
     }
-    rig.open_gate();
+    rig.open_latch();
     rig.verify().await;
     assert_eq!(rig.runs().len(), THREADS);
 }

@@ -13,13 +13,13 @@ async fn hand_backs_cost_no_attempt_and_wait_for_no_lease() {
         Rig::builder().set("queues.default.lease", "1h").set("worker.shutdown_grace", "100ms").start().await;
     let api = rig.serve().await;
     let worker = rig.start(Service::recorder()).await;
-    let id = api.submit(job([Act::AwaitGate]).max_attempts(1)).await;
+    let id = api.submit(job([Act::AwaitLatch]).max_attempts(1)).await;
     for nth in 1..=3 {
         rig.started(id, nth).await;
         assert!(rig.stop(worker).await.success());
         rig.revive(worker);
     }
-    rig.open_gate();
+    rig.open_latch();
 
     rig.verify().await;
     let attempts: Vec<_> =
@@ -59,13 +59,13 @@ async fn a_worker_that_lost_its_lease_neither_retries_nor_dead_letters_the_job()
     let mut rig = Rig::builder().set("queues.default.lease", "2s").start().await;
     let api = rig.serve().await;
     let frozen = rig.start(Service::recorder().set("worker.concurrency", 1)).await;
-    let id = api.submit(job([Act::FailAtGate, Act::Hang]).max_attempts(1)).await;
+    let id = api.submit(job([Act::FailAtLatch, Act::Hang]).max_attempts(1)).await;
     rig.started(id, 1).await;
     rig.freeze(frozen);
     rig.start(Service::recorder()).await;
     rig.started(id, 2).await;
 
-    rig.open_gate();
+    rig.open_latch();
     rig.thaw(frozen);
     let reported = async || api.job(id).await.attempts.iter().find(|run| run.finished_at.is_some()).cloned();
     assert_eq!(until_some("the first run's report", reported).await.outcome, Some(Outcome::LeaseLost));

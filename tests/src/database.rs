@@ -1,9 +1,11 @@
 //! A Postgres database of a rig's own, behind a proxy.
 
-use std::{env, str::FromStr, thread};
+use std::str::FromStr;
+use std::{env, thread};
 
 use reqwest::Url;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, postgres::PgConnectOptions};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use uuid::Uuid;
 
 use crate::Proxy;

@@ -1,10 +1,7 @@
 //! The chaos run; or, when the first argument names a service, that service as the harness runs it.
 
-use std::{
-    env, io,
-    process::{self, ExitCode},
-    thread,
-};
+use std::process::{self, ExitCode};
+use std::{env, io, thread};
 
 use jetjobs_runtime::Config;
 use jetjobs_tests::{chaos, recorder};

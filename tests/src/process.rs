@@ -1,31 +1,22 @@
 //! One service process, through its restarts.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    fs::{self, File},
-    os::unix::process::ExitStatusExt,
-    path::{Path, PathBuf},
-    process::{ExitStatus, Stdio},
-    sync::{Arc, LazyLock, OnceLock},
-};
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use jetjobs_local_nats::Port;
-use nix::{
-    sys::{
-        signal::{self, Signal},
-        wait::waitpid,
-    },
-    unistd::Pid,
-};
+use nix::sys::signal::{self, Signal};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
 use tokio::process::Command;
 
-use crate::{
-    Proxy, Service,
-    fault::{Faults, Harm, Target},
-    recorder,
-    service::Role,
-};
+use crate::fault::{Faults, Harm, Target};
+use crate::service::Role;
+use crate::{Proxy, Service, recorder};
 
 /// Cargo names the binary to tests; the chaos run is that binary itself. Asked for once, because
 /// the system's answer changes when a build replaces the file.

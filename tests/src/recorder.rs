@@ -17,7 +17,7 @@ use crate::{Act, Ending, clock};
 
 pub(crate) const LOG_VARIABLE: &str = "RECORDER_LOG";
 /// Both are in the folder that all of a rig's processes work in.
-pub(crate) const GATE: &str = "gate";
+pub(crate) const LATCH: &str = "latch";
 const TURNS: &str = "turns";
 /// The last words of a worker that a job kills.
 pub(crate) const ABORTING: &str = "told to abort";
@@ -58,14 +58,14 @@ async fn act(script: Script, cx: Context<File>) -> Result<Answer, JobError> {
             sleep(Duration::from_millis(ms)).await;
             answer(0)
         }
-        Act::AwaitGate | Act::FailAtGate => {
-            while !Path::new(GATE).exists() {
+        Act::AwaitLatch | Act::FailAtLatch => {
+            while !Path::new(LATCH).exists() {
                 sleep(GLANCE).await;
             }
-            if act == Act::AwaitGate { answer(0) } else { Err(JobError::retry("told to fail")) }
+            if act == Act::AwaitLatch { answer(0) } else { Err(JobError::retry("told to fail")) }
         }
-        Act::BlockUntilGate => {
-            while !Path::new(GATE).exists() {
+        Act::BlockUntilLatch => {
+            while !Path::new(LATCH).exists() {
                 thread::sleep(GLANCE);
             }
             answer(0)

@@ -18,16 +18,16 @@ pub enum Act {
     Return(usize),
     /// Sleeps, then succeeds.
     Sleep(u64),
-    /// Waits for [`crate::Rig::open_gate`], then succeeds.
-    AwaitGate,
-    /// Blocks its thread until the gate opens, then succeeds.
-    BlockUntilGate,
+    /// Waits for [`crate::Rig::open_latch`], then succeeds.
+    AwaitLatch,
+    /// Blocks its thread until the latch opens, then succeeds.
+    BlockUntilLatch,
     /// Fails, to be retried.
     Fail,
     /// Fails on this attempt, and succeeds on any other.
     FailOnAttempt(u32),
-    /// Waits for the gate, then fails.
-    FailAtGate,
+    /// Waits for the latch, then fails.
+    FailAtLatch,
     /// Fails for good.
     FailForGood,
     /// Never returns.

@@ -28,7 +28,7 @@ pub use error::{Cause, Error, Result, absent_on, code, decode};
 pub use link::Link;
 pub use login::{ConnectError, Login};
 pub use message::{Headers, Stored};
-pub use mirror::{Mirrored, mirror};
+pub use mirror::{Mirror, Mirrored};
 pub use objects::Objects;
 pub use pause::Pause;
 pub use pull::{Delivery, Pull, Puller, Receipt};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use jetjobs_core::model::wire::answer::Answer;
 use jetjobs_core::model::wire::query::Ask;
-use jetjobs_core::model::wire::{self, ErrorGroups, Job, List, Message, Page, Query, Refusal, Stats};
+use jetjobs_core::model::wire::{self, ErrorGroups, Job, List, Message, Page, Query, Record, Refusal, Stats};
 use jetjobs_core::query::Desk;
 use jetjobs_core::topology::Calls;
 use jetjobs_core::{Error, Result, lifecycle};
@@ -52,8 +52,8 @@ impl Answerer {
             () = self.answer_queries(desk.queries) => {}
             () = desk.spent_checks.for_each_concurrent(MAX_OPEN, async |check| {
                 // Silence leaves the answer to a collector that knows.
-                if let Ok(is_spent) = self.is_spent(check.payload.clone()).await {
-                    check.answer(is_spent.encode_to_vec().into()).await;
+                if let Ok(outline) = self.outline(check.payload.clone()).await {
+                    check.answer(outline.encode_to_vec().into()).await;
                 }
             }) => {}
         }
@@ -88,18 +88,15 @@ impl Answerer {
         }
     }
 
-    async fn is_spent(&self, copy: Bytes) -> Result<bool> {
+    async fn outline(&self, copy: Bytes) -> Result<Record> {
         let copy = Job::decode(copy).map_err(|error| Error::invalid("job", error))?;
-        let look = || async {
-            let record = self.shared.store.get(copy.uuid()).await?;
-            Ok::<_, Error>(record.is_some_and(|record| lifecycle::is_spent(&record, &copy)))
-        };
-        // What is spent stays so. Only a no must wait for the events that are on their way.
-        if look().await? {
-            return Ok(true);
+        let mut record = self.shared.store.get(copy.uuid()).await?.unwrap_or_default();
+        // What is spent stays so. Anything else must wait for the events that are on their way.
+        if !lifecycle::is_spent(&record, &copy) {
+            self.shared.backlog.catch_up().await?;
+            record = self.shared.store.get(copy.uuid()).await?.unwrap_or_default();
         }
-        self.shared.backlog.catch_up().await?;
-        look().await
+        Ok(lifecycle::outline(&record))
     }
 
     async fn answer(&self, query: Bytes) -> Result<Answer> {

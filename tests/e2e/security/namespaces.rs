@@ -44,7 +44,7 @@ async fn two_namespaces_do_not_see_each_other() {
 
     // The same id in both: cancelling and pausing in one leave the other to run.
     let id = Uuid::now_v7();
-    let twin = json!(job([Act::AwaitGate]).with("id", id.to_string())).to_string();
+    let twin = json!(job([Act::AwaitLatch]).with("id", id.to_string())).to_string();
     rig.stream("jobs-job-inbox")
         .await
         .publish("jobs-jobs.inbox.default".into(), &[], twin.clone().into())
@@ -54,7 +54,7 @@ async fn two_namespaces_do_not_see_each_other() {
     assert!(named.cancel(id).await.is_success());
     assert!(named.send(Method::PATCH, "/v1/queues/default", json!({"paused": true})).await.is_success());
     rig.stream("job-inbox").await.publish("jobs.inbox.default".into(), &[], twin.into()).await.unwrap();
-    rig.open_gate();
+    rig.open_latch();
     plain.counted(State::Succeeded, 1).await;
     assert_eq!((plain.job(id).await.state, named.job(id).await.state), (State::Succeeded, State::Cancelled));
 }

@@ -75,7 +75,7 @@ pub(super) fn check_cancels(case: &Case, report: &mut Report) {
         if run.started_at > deadline(case, run, cancelled_at, STARTING, is_hold_up) {
             case.report(report, Violation::Unstopped, "started after it was cancelled");
         } else if alive_until(case, run) > deadline(case, run, cancelled_at, STOPPING, |_| true)
-            && !case.job.acts.contains(&Act::BlockUntilGate)
+            && !case.job.acts.contains(&Act::BlockUntilLatch)
         {
             case.report(report, Violation::Unstopped, "ran on after it was cancelled");
         }

@@ -6,13 +6,10 @@ use jetjobs_core::model::names::Names;
 use tokio::time::Instant;
 
 use super::Rig;
-use crate::{
-    PATIENCE,
-    check::{self, History, Report},
-    service::Role,
-    until_some,
-    wait::within,
-};
+use crate::check::{self, History, Report};
+use crate::service::Role;
+use crate::wait::within;
+use crate::{PATIENCE, until_some};
 
 /// A run whose message another worker has acked may report after the streams have emptied.
 const STRAGGLERS: Duration = Duration::from_secs(10);

@@ -1,4 +1,5 @@
-use std::{fmt::Display, sync::Arc};
+use std::fmt::Display;
+use std::sync::Arc;
 
 use jetjobs_local_nats::ServerBuilder;
 use jetjobs_test_nats::Cluster;
@@ -6,7 +7,10 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::{Broker, Rig};
-use crate::{PATIENCE, Store, database::Database, fault::Faults, service::Settings};
+use crate::database::Database;
+use crate::fault::Faults;
+use crate::service::Settings;
+use crate::{PATIENCE, Store};
 
 /// The settings of a [`Rig`].
 #[derive(Clone, Debug, Default)]

@@ -6,11 +6,8 @@ use jetjobs_test_nats::Freeze;
 use nix::sys::signal::Signal;
 
 use super::{Broker, Rig};
-use crate::{
-    Link, ProcessId, Proxy, Value,
-    fault::{Harm, Target},
-    until,
-};
+use crate::fault::{Harm, Target};
+use crate::{Link, ProcessId, Proxy, Value, until};
 
 impl Rig {
     /// Ends a process with SIGKILL.

@@ -4,10 +4,14 @@ mod audit;
 mod builder;
 mod faults;
 
-use std::{fs, path::Path, process::ExitStatus, sync::Arc, thread};
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::{fs, thread};
 
 pub use builder::RigBuilder;
-use jetjobs_core::{model::Nats, topology::Connection};
+use jetjobs_core::model::Nats;
+use jetjobs_core::topology::Connection;
 use jetjobs_jetstream::{JetStream, Stream};
 use jetjobs_local_nats::{Port, Server};
 use jetjobs_test_nats::Cluster;
@@ -16,16 +20,12 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use crate::{
-    Api, ProcessId, Proxy, Reply, Run, Service,
-    check::Ledger,
-    database::Database,
-    fault::Faults,
-    process::Process,
-    recorder, runs,
-    service::{Role, Settings},
-    until, until_count, until_some,
-};
+use crate::check::Ledger;
+use crate::database::Database;
+use crate::fault::Faults;
+use crate::process::Process;
+use crate::service::{Role, Settings};
+use crate::{Api, ProcessId, Proxy, Reply, Run, Service, recorder, runs, until, until_count, until_some};
 
 const LOG_LINES_SHOWN: usize = 40;
 
@@ -212,9 +212,9 @@ impl Rig {
         until_some(&format!("run {nth} of job {job}"), async || self.runs_of(job).get(nth - 1).copied()).await
     }
 
-    /// Lets the runs go on that wait for the gate, now or later.
-    pub fn open_gate(&self) {
-        fs::write(self.folder().join(recorder::GATE), "").expect("a writable scratch folder");
+    /// Lets the runs go on that wait for the latch, now or later.
+    pub fn open_latch(&self) {
+        fs::write(self.folder().join(recorder::LATCH), "").expect("a writable scratch folder");
     }
 
     /// Leaves the folder in place when the rig is dropped.

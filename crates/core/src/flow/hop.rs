@@ -8,10 +8,10 @@ use jetjobs_jetstream::Confirmation;
 
 use super::events::Events;
 use super::schedule::ScheduleStream;
-use crate::lifecycle::next;
+use crate::lifecycle::{Leftover, leftover, next};
 use crate::model::names::Names;
 use crate::model::time;
-use crate::model::wire::{CONTENT_TYPE, ENVELOPE, Event, Job, Message, State};
+use crate::model::wire::{CONTENT_TYPE, ENVELOPE, Event, Job, Message, Record, State};
 use crate::topology::{Connection, Receipt, Stream};
 use crate::{Error, Result, crash};
 
@@ -30,17 +30,26 @@ impl Hop {
         Self { event: Some(event), next: None }
     }
 
-    /// Drops a copy that will not be started. The history still hears of the leases that were lost on it.
-    pub fn discard(job: Job, delivery: u32) -> Self {
-        Self {
-            event: (delivery > 1).then(|| Event { delivery, ..Event::new(job, State::Queued) }),
-            next: None,
-        }
+    /// Returns a copy that was not started to its queue, after `wait`. The event lets another worker finish this.
+    pub fn put_back(job: Job, delivery: u32, wait: Duration) -> Self {
+        let next = next::put_back(&job, delivery, time::now(), wait);
+        let (state, run_at) =
+            if next.must_wait() { (State::Scheduled, next.ready_at) } else { (State::Queued, 0) };
+        Self { event: Some(Event { delivery, run_at, ..Event::new(job, state) }), next: Some(next) }
     }
 
-    /// Returns a copy that was not started to its queue, after `wait`.
-    pub fn put_back(job: Job, delivery: u32, wait: Duration) -> Self {
-        Self { next: Some(next::put_back(&job, delivery, time::now(), wait)), ..Self::discard(job, delivery) }
+    /// What is left to do for a copy that was dealt with before. Nothing, if it is to be run.
+    pub fn left_over(record: &Record, job: &Job, delivery: u32) -> Option<Self> {
+        match leftover(record, job, delivery, time::now()) {
+            Leftover::Run => None,
+            // The history still hears of the leases that were lost on it.
+            Leftover::Ack => {
+                let event =
+                    (delivery > 1).then(|| Event { delivery, ..Event::new(job.clone(), State::Queued) });
+                Some(Self { event, next: None })
+            }
+            Leftover::Publish(next) => Some(Self { event: None, next: Some(*next) }),
+        }
     }
 }
 

@@ -62,14 +62,6 @@ pub fn apply(record: &mut Record, mut event: Event) {
     }
 }
 
-/// Whether the job of `record` has ended since this copy was made, so that running it would repeat work.
-///
-/// A later step alone proves nothing: it may be that of a resend's second copy, which is then dropped.
-pub fn is_spent(record: &Record, copy: &Job) -> bool {
-    let replay = record.job.as_ref().map_or(0, |stored| stored.replay);
-    replay > copy.replay || (replay == copy.replay && record.state().is_end())
-}
-
 fn add_history(runs: &mut Vec<Run>, job: &Job, delivery: u32, run: Option<Run>) {
     // Each earlier delivery of this copy lost its lease, unless its own report says otherwise.
     for earlier in delivery.saturating_sub(MAX_INFERRED).max(1)..delivery {

@@ -128,7 +128,7 @@ impl Names {
         format!("{}.query.{collector}", self.root)
     }
 
-    /// Where every collector says whether a copy of a job is spent. It gives away nothing else.
+    /// Where every collector says how far a job has come. It gives away nothing else.
     pub fn spent(&self) -> String {
         format!("{}.spent", self.root)
     }

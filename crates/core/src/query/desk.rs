@@ -11,7 +11,7 @@ pub struct Desk {
     pub roll_calls: Calls,
     /// The queries of `query.proto`, from those who heard its name first.
     pub queries: Calls,
-    /// Copies of jobs, each to be answered with whether it is spent.
+    /// Copies of jobs, each to be answered with the outline of its record.
     pub spent_checks: Calls,
 }
 

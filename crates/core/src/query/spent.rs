@@ -1,4 +1,4 @@
-//! Asking the store whether a copy of a job is [spent](crate::lifecycle::is_spent).
+//! Asking the store whether a copy of a job is spent, or how far it has come.
 //!
 //! The question has a subject of its own, so that workers may ask it and still read no job.
 
@@ -8,7 +8,7 @@ use jetjobs_jetstream::{Pause, Topic};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::model::wire::{Job, Message};
+use crate::model::wire::{Job, Message, Record};
 use crate::topology::Connection;
 
 /// A collector that cannot catch up in three seconds gives no answer.
@@ -32,10 +32,10 @@ impl SpentCheck {
         Self { topic: connection.topic(connection.names().spent()), gave_up_at: Mutex::default() }
     }
 
-    /// Whether `copy` is spent, given every event that was written before this call.
+    /// The [outline](crate::lifecycle::outline) of the job of `copy`, given every event written before this call.
     ///
-    /// If no collector can say, the answer is no: jobs must go on running while the store is away.
-    pub async fn is_spent(&self, copy: &Job) -> bool {
+    /// If no collector can say, it is empty: jobs must go on running while the store is away.
+    pub async fn ask(&self, copy: &Job) -> Record {
         let place = Job { id: copy.id.clone(), replay: copy.replay, step: copy.step, ..Job::default() };
         let is_impatient = self.gave_up_at.lock().is_some_and(|at| at.elapsed() < IMPATIENT_FOR);
         let (began, mut pause) = (Instant::now(), Pause::default());
@@ -43,14 +43,14 @@ impl SpentCheck {
             let answer =
                 self.topic.ask(place.encode_to_vec().into(), if is_impatient { BRIEF_TRY } else { ONE_TRY });
             let patience = match answer.await {
-                Ok(answer) => return bool::decode(answer) == Ok(true),
-                Err(_) if is_impatient => return false,
+                Ok(answer) => return Record::decode(answer).unwrap_or_default(),
+                Err(_) if is_impatient => return Record::default(),
                 Err(error) if error.is_unheard() => PATIENCE_WITH_NO_COLLECTOR,
                 Err(_) => PATIENCE,
             };
             if began.elapsed() > patience {
                 *self.gave_up_at.lock() = Some(Instant::now());
-                return false;
+                return Record::default();
             }
             pause.wait().await;
         }

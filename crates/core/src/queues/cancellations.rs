@@ -1,6 +1,7 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use jetjobs_jetstream::{Mirrored, mirror};
+use jetjobs_jetstream::{Mirror, Mirrored};
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -10,7 +11,10 @@ use crate::topology::Connection;
 
 /// Every cancellation in force, kept current. Workers and the forwarder consult it for each job.
 #[derive(Clone)]
-pub struct Cancellations(watch::Receiver<UpToReplay>);
+pub struct Cancellations {
+    mirror: Arc<Mirror<UpToReplay>>,
+    copy: watch::Receiver<UpToReplay>,
+}
 
 #[derive(Default)]
 struct UpToReplay(HashMap<Uuid, u32>);
@@ -27,16 +31,21 @@ impl Mirrored for UpToReplay {
 
 impl Cancellations {
     pub async fn follow(connection: &Connection) -> Result<Self> {
-        Ok(Self(mirror(connection.cancels()).await?))
+        let (mirror, copy) = Mirror::start(connection.cancels()).await?;
+        Ok(Self { mirror, copy })
+    }
+
+    pub async fn catch_up(&self) -> Result<()> {
+        Ok(self.mirror.catch_up().await?)
     }
 
     pub fn covers(&self, job: &Job) -> bool {
-        self.0.borrow().0.get(&job.uuid()).is_some_and(|up_to| job.replay <= *up_to)
+        self.copy.borrow().0.get(&job.uuid()).is_some_and(|up_to| job.replay <= *up_to)
     }
 
     /// Waits until there may be a new one.
     pub async fn changed(&mut self) {
-        if self.0.changed().await.is_err() {
+        if self.copy.changed().await.is_err() {
             std::future::pending().await
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use jetjobs_jetstream::{Bucket, Mirrored, mirror};
+use jetjobs_jetstream::{Bucket, Mirror, Mirrored};
 use serde::Serialize;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
@@ -25,6 +25,7 @@ const READ_BACK: Duration = Duration::from_secs(2);
 /// The queues and the pipeline's bounds, kept current. Clones share one copy.
 #[derive(Clone)]
 pub struct Queues {
+    mirror: Arc<Mirror<Settings>>,
     settings: watch::Receiver<Settings>,
     bucket: Bucket,
     streams: Streams,
@@ -64,7 +65,12 @@ impl Mirrored for Settings {
 impl Queues {
     pub async fn follow(connection: &Connection) -> Result<Self> {
         let (bucket, streams) = (connection.settings(), connection.streams().clone());
-        Ok(Self { settings: mirror(bucket.clone()).await?, bucket, streams, creating: Arc::default() })
+        let (mirror, settings) = Mirror::start(bucket.clone()).await?;
+        Ok(Self { mirror, settings, bucket, streams, creating: Arc::default() })
+    }
+
+    pub async fn catch_up(&self) -> Result<()> {
+        Ok(self.mirror.catch_up().await?)
     }
 
     pub fn settings(&self) -> &watch::Receiver<Settings> {

@@ -3,6 +3,7 @@
 
 mod generated;
 mod golden;
+mod leftover;
 mod parsing;
 mod record;
 mod verdict;

@@ -97,12 +97,16 @@ impl Feed {
 
     /// Done again after an error or a reconnect: the consumer may have been deleted, or the broker restarted.
     async fn set_up(&mut self) -> Result<()> {
-        let Shared { queues, reaches, troubles, slots, .. } = &*self.worker;
+        let Shared { queues, cancellations, reaches, troubles, slots, .. } = &*self.worker;
         self.reach = None;
         slots.rest(self.index);
         queues.ensure(&self.queue).await?;
         queues.reconcile(&self.queue).await?;
-        self.reach = Some(Arc::new(reaches.open(&self.queue).await?));
+        let reach = reaches.open(&self.queue).await?;
+        // Jobs may have been cancelled, or the queue paused, while this worker was cut off.
+        cancellations.catch_up().await?;
+        queues.catch_up().await?;
+        self.reach = Some(Arc::new(reach));
         troubles.lock()[self.index] = None;
         Ok(())
     }

@@ -4,8 +4,8 @@
 //! then comes again as if for the first time, and if its worker has died too, nobody knows that it ran.
 //! Storing every start beforehand would cost each job a round trip. So a worker notes its *reach*
 //! instead: how far into a queue it may start jobs without a record, a little ahead of where it is.
-//! When it stops or loses the connection, it erases the note once those runs are on record. A note that outlives both its worker and the
-//! server that it names puts the jobs within it in doubt.
+//! When it stops or loses the connection, it erases the note once those runs are on record. A note that
+//! outlives both its worker and the server that it names puts the jobs within it in doubt.
 //!
 //! A replicated consumer needs none of this, since it delivers nothing before a quorum knows. A single
 //! copy on a cluster cannot use it, since we cannot tell when its server restarts: every start is stored.
@@ -124,6 +124,11 @@ impl Reach {
     /// Cancelled when the connection drops.
     pub(super) fn session(&self) -> &CancellationToken {
         &self.session
+    }
+
+    /// Whether the broker may since have lost count of what it delivered on this connection.
+    pub(super) fn may_be_forgotten(&self) -> bool {
+        self.session.is_cancelled() && !self.is_replicated
     }
 
     /// Brings `delivery` within reach. If this fails, its start must be stored before it runs.

@@ -56,8 +56,8 @@ async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
         }
     };
     let may_be_repeat = count > 1 || doubt != Doubt::None;
-    if may_be_repeat && Box::pin(worker.spent.is_spent(&job)).await {
-        Box::pin(message.settle(Hop::discard(*job, count), false)).await;
+    if may_be_repeat && let Some(hop) = Box::pin(left_over(worker, &job, count)).await {
+        Box::pin(message.settle(*hop, false)).await;
         return Ok(());
     }
     if is_forgotten {
@@ -74,6 +74,10 @@ async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
         Some(slot) => start(message, job, slot, may_be_repeat).await,
     }
     Ok(())
+}
+
+async fn left_over(worker: &Shared, job: &Job, delivery: u32) -> Option<Box<Hop>> {
+    Hop::left_over(&worker.spent.ask(job).await, job, delivery).map(Box::new)
 }
 
 async fn on_probation(message: Box<InHand>, job: Box<Job>, slot: Slot) -> Result<()> {

@@ -75,7 +75,7 @@ impl InHand {
     /// Whether a job that has not been started is still ours. A broker that was killed may have forgotten
     /// the delivery, and would confirm our renewals while it gives the job to another worker.
     pub(super) fn may_start(&self) -> bool {
-        if self.reach().is_some_and(|reach| reach.session().is_cancelled()) {
+        if self.reach().is_some_and(|reach| reach.may_be_forgotten()) {
             self.lease.lapse();
         }
         self.lease.is_valid()

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use jetjobs_core::model::wire::{Job, Message};
 use uuid::Uuid;
 
+use super::Result;
 use super::session::Session;
 use super::sql::Sql;
-use super::{Result, Store};
 
 /// A job whose dead letter, key or objects may not match the store.
 #[derive(Clone)]
@@ -48,27 +48,18 @@ pub(super) async fn add(session: &mut Session, chores: &[Chore]) -> Result<()> {
     session.insert("INSERT INTO chores VALUES", rows, "").await.map(drop)
 }
 
-impl Store {
-    /// The first `limit` chores between two tickets.
-    pub async fn chores(&self, after: Uuid, before: Uuid, limit: usize) -> Result<Vec<Chore>> {
-        let select = "SELECT ticket, letter, objects, job FROM chores
-            WHERE ticket > ? AND ticket < ? ORDER BY ticket LIMIT ?";
-        let mut chores = Vec::new();
-        for row in self.read().await?.fetch(Sql::new(select).bind(after).bind(before).bind(limit)).await? {
-            let (ticket, job) = (row.id(0)?, Job::decode(row.get::<&[u8]>(3)?).unwrap_or_default());
-            chores.push(Chore { ticket, letter: row.count(1)? > 0, objects: row.count(2)? > 0, job });
-        }
-        Ok(chores)
+pub(super) async fn between(
+    session: &mut Session,
+    after: Uuid,
+    before: Uuid,
+    limit: usize,
+) -> Result<Vec<Chore>> {
+    let select = Sql::new("SELECT ticket, letter, objects, job FROM chores WHERE ticket > ? AND ticket < ?");
+    let select = select.bind(after).bind(before).push("ORDER BY ticket LIMIT ?").bind(limit);
+    let mut chores = Vec::new();
+    for row in session.fetch(select).await? {
+        let job = Job::decode(row.get::<&[u8]>(3)?).unwrap_or_default();
+        chores.push(Chore { ticket: row.id(0)?, letter: row.count(1)? > 0, objects: row.count(2)? > 0, job });
     }
-
-    /// Strikes off the tickets that are `done`, and adds `new` chores.
-    pub async fn update_chores(&self, done: &[Uuid], new: &[Chore]) -> Result<()> {
-        if done.is_empty() && new.is_empty() {
-            return Ok(());
-        }
-        let mut session = self.write().await?;
-        session.delete("DELETE FROM chores WHERE ticket IN", done).await?;
-        add(&mut session, new).await?;
-        session.commit().await
-    }
+    Ok(chores)
 }

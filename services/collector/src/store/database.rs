@@ -7,6 +7,7 @@ use jetjobs_core::retry::Pause;
 use jetjobs_runtime::Config;
 use uuid::Uuid;
 
+use super::chores::{self, Chore};
 use super::connect::{self, Pool};
 use super::migrate::migrate;
 use super::rows::{self, Keep};
@@ -75,6 +76,22 @@ impl Store {
     pub async fn oldest(&self, keep: Keep, before: i64, limit: usize) -> Result<Vec<(Uuid, i64)>> {
         let rows = self.read().await?.fetch(rows::oldest(keep, before, limit)).await?;
         rows.iter().map(|row| Ok((row.id(0)?, row.get(1)?))).collect()
+    }
+
+    /// The first `limit` chores between two tickets.
+    pub async fn chores(&self, after: Uuid, before: Uuid, limit: usize) -> Result<Vec<Chore>> {
+        chores::between(&mut self.read().await?, after, before, limit).await
+    }
+
+    /// Strikes off the tickets that are `done`, and adds `new` chores.
+    pub async fn update_chores(&self, done: &[Uuid], new: &[Chore]) -> Result<()> {
+        if done.is_empty() && new.is_empty() {
+            return Ok(());
+        }
+        let mut session = self.write().await?;
+        session.delete("DELETE FROM chores WHERE ticket IN", done).await?;
+        chores::add(&mut session, new).await?;
+        session.commit().await
     }
 
     /// Waits for the turn to change jobs.

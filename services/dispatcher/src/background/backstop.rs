@@ -10,9 +10,7 @@ use std::time::Duration;
 
 use jetjobs_core::Result;
 use jetjobs_core::flow::{Hop, Prepared};
-use jetjobs_core::lifecycle::is_spent;
 use jetjobs_core::model::names::{Names, check_name};
-use jetjobs_core::model::wire::Job;
 use jetjobs_core::query::Queries;
 use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::{Advisories, Advisory, Connection, Consumer, Delivery, Stored, Stream, Streams};
@@ -137,17 +135,13 @@ impl Backstop {
     async fn requeue(&self, delivery: &Delivery) -> Result<()> {
         let mut hop = match self.forwarder.intake.prepare(delivery).await? {
             Prepared::Diverted(hop) => *hop,
-            // A server that is killed between an ack and its removal leaves a message whose work is done.
-            Prepared::Job(job) if self.has_moved_on(&job).await? => Hop::default(),
-            Prepared::Job(job) => Hop::put_back(*job, delivery.count, Duration::ZERO),
+            Prepared::Job(job) => {
+                // A server that is killed between an ack and its removal leaves a message whose work is done.
+                let record = self.queries.find(job.uuid(), true).await?.unwrap_or_default();
+                Hop::left_over(&record, &job, delivery.count)
+                    .unwrap_or_else(|| Hop::put_back(*job, delivery.count, Duration::ZERO))
+            }
         };
         self.forwarder.mover.hop(&mut hop, &delivery.receipt).await
-    }
-
-    async fn has_moved_on(&self, job: &Job) -> Result<bool> {
-        let Some(record) = self.queries.find(job.uuid(), true).await? else { return Ok(false) };
-        let is_later =
-            |stored: &Job| stored.replay == job.replay && stored.step > job.step && !stored.unclaimed;
-        Ok(is_spent(&record, job) || record.job.as_ref().is_some_and(is_later))
     }
 }

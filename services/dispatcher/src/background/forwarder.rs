@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jetjobs_core::flow::{Copies, Hop, Intake, Mover, ScheduleStream, decode_envelope};
-use jetjobs_core::lifecycle::next;
+use jetjobs_core::lifecycle::{is_spent, next};
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Event, Job, State};
 use jetjobs_core::query::SpentCheck;
@@ -119,7 +119,7 @@ impl Forwarder {
                 // A copy leaves the streams only after its run is reported, so the store is asked second.
                 Ok(job)
                     if may_be_repeat(delivery)
-                        && (followed.contains(&job.id) || self.spent.is_spent(job).await) =>
+                        && (followed.contains(&job.id) || is_spent(&self.spent.ask(job).await, job)) =>
                 {
                     Ok(delivery.receipt.ack().await?)
                 }
