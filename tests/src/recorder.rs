@@ -40,7 +40,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<
     let worker =
         config.worker.queues.iter().fold(worker, |worker, queue| worker.queue(&queue.name, queue.weight));
 
-    let (health, readiness, liveness) = (Health::new(), worker.monitor(), worker.monitor());
+    let (health, readiness, liveness) = (Health::default(), worker.monitor(), worker.monitor());
     health.ready_if(move || readiness.readiness());
     health.alive_if(move || liveness.liveness());
     let _ops = ops::serve(config.ops.listen, health)?;

@@ -63,8 +63,14 @@ enum Command {
     /// Submit jobs on a cron schedule
     #[command(subcommand)]
     Schedule(manage::schedule::Command),
-    #[command(flatten)]
-    Heal(heal::Command),
+    /// Find what is wrong with any JetStream stream or consumer. Only reads
+    Doctor(heal::doctor::Args),
+    /// List the messages that a consumer gave up on, and replay or dead-letter them while it runs
+    Rescue(heal::rescue::Args),
+    /// Stay up, and dead-letter whatever a consumer gives up on
+    Guard(heal::guard::Args),
+    /// Have a durable consumer read retained history again
+    Rewind(heal::rewind::Args),
     /// Measure the throughput and latency of a running pipeline
     Bench(bench::Args),
     /// Fetch or find the nats-server that `demo` and `dev` run
@@ -127,7 +133,10 @@ impl Cli {
             Command::Dlq(command) => command.run(&target.api()?, json).await,
             Command::Queue(command) => command.run(&target.api()?, json).await,
             Command::Schedule(command) => command.run(&target.api()?, json).await,
-            Command::Heal(command) => command.run(json).await,
+            Command::Doctor(args) => args.run(json).await,
+            Command::Rescue(args) => args.run(json).await,
+            Command::Guard(args) => args.run(json).await,
+            Command::Rewind(args) => args.run(json).await,
             Command::Bench(args) => args.run(&target.api()?, json).await,
             Command::Broker(command) => command.run(json).await,
             Command::Completions { shell } => {

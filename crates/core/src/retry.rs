@@ -1,6 +1,9 @@
-//! Trying again.
+//! Trying again, without flooding the log.
+
+use std::fmt::Display;
 
 pub use jetjobs_jetstream::Pause;
+use parking_lot::Mutex;
 
 use crate::Result;
 
@@ -19,5 +22,60 @@ where
             result => return result,
         }
         pause.wait().await;
+    }
+}
+
+/// Something that works or does not. Only changes are logged, so that an outage takes two lines.
+pub struct Condition {
+    what: String,
+    state: Mutex<State>,
+}
+
+enum State {
+    Unknown,
+    Sound,
+    Failing(String),
+}
+
+impl Condition {
+    pub fn unknown(what: impl Into<String>) -> Self {
+        Self { what: what.into(), state: Mutex::new(State::Unknown) }
+    }
+
+    pub fn sound(what: impl Into<String>) -> Self {
+        Self { what: what.into(), state: Mutex::new(State::Sound) }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        matches!(*self.state.lock(), State::Sound)
+    }
+
+    /// Takes `result` as the latest word, and gives its value.
+    pub fn note<T>(&self, result: Result<T, impl Display>) -> Option<T> {
+        result.inspect(|_| self.clear()).inspect_err(|error| self.fail(error)).ok()
+    }
+
+    pub fn clear(&self) {
+        if let State::Failing(_) = self.enter(State::Sound) {
+            tracing::info!("{} works again", self.what);
+        }
+    }
+
+    pub fn fail(&self, error: &impl Display) {
+        if let State::Unknown | State::Sound = self.enter(State::Failing(error.to_string())) {
+            tracing::warn!("{} fails, and will be tried again: {error}", self.what);
+        }
+    }
+
+    fn enter(&self, state: State) -> State {
+        std::mem::replace(&mut self.state.lock(), state)
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        match &*self.state.lock() {
+            State::Sound => Ok(()),
+            State::Unknown => Err(format!("{} is not set up yet", self.what)),
+            State::Failing(error) => Err(format!("{} fails: {error}", self.what)),
+        }
     }
 }

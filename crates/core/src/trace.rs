@@ -99,15 +99,8 @@ impl Tracer {
                 KeyValue::new("job.id", job.uuid().to_string()),
                 KeyValue::new("job.kind", job.kind.clone()),
             ]);
-            match kind {
-                Some(SpanKind::Producer) => {
-                    span.set_attribute(KeyValue::new("messaging.operation.type", "send"))
-                }
-                Some(SpanKind::Consumer) => {
-                    span.set_attribute(KeyValue::new("messaging.operation.type", "process"))
-                }
-                _ => {}
-            }
+            let kind = kind.map(|kind| if kind == SpanKind::Producer { "send" } else { "process" });
+            span.set_attributes(kind.map(|kind| KeyValue::new("messaging.operation.type", kind)));
         }
         parent.with_span(span)
     }

@@ -58,49 +58,30 @@ pub enum Severity {
     Problem,
 }
 
+/// `docs/healing.md` says what each means.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
 #[display(rename_all = "kebab-case")]
 pub enum Code {
-    /// Messages used up `max_deliver` and will not be delivered again.
     StuckMessages,
-    /// No stream records what the consumer gives up on.
     NoDeadLetters,
-    /// This server deletes messages that use up `max_deliver`.
     ServerLosesExhausted,
-    /// Delivery has stopped at `max_ack_pending`.
     DeliveryBlocked,
-    /// Many deliveries are repeats, and acks were not watched to see why.
     RedeliveriesClimbing,
-    /// Messages come again because no ack arrives in time.
     AckWaitExpiring,
-    /// Messages come again at once because they are nakked without a delay.
     ImmediateNaks,
-    /// The first `backoff` entry has replaced `ack_wait`.
     BackoffShortensAckWait,
-    /// Messages count as done once they are sent.
     AckPolicyNone,
-    /// The deliver policy passed over stored messages.
     SkippedMessages,
-    /// There is a backlog, and nobody pulls or subscribes.
     NobodyConsuming,
-    /// A WorkQueue holds messages that match no consumer.
     UncoveredSubjects,
-    /// A limit is about to remove unprocessed messages.
     EvictionNear,
-    /// The stream can grow until storage is full.
     NoLimits,
-    /// The stream is kept in memory.
     MemoryStorage,
-    /// The stream has one replica, in a cluster.
     SingleReplica,
-    /// A replica is offline or behind, or there is no leader.
     ReplicaLagging,
-    /// A mirror or source is out of contact or falling behind.
     SourceLagging,
-    /// Messages can overtake each other.
     OrderNotKept,
-    /// The stream or consumer did not answer, so it was not examined.
     Unreadable,
 }
 

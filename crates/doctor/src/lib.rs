@@ -6,16 +6,6 @@
 //! | get back messages that a consumer gave up on | [`Rescue`] |
 //! | give a consumer a dead-letter queue | [`Guard`], [`DeadLetters`] |
 //! | have a consumer read history again | [`Rewind`] |
-//!
-//! ```no_run
-//! # async fn check(jetstream: jetjobs_jetstream::JetStream) -> jetjobs_doctor::Result<()> {
-//! use jetjobs_doctor::{Options, Scope, diagnose};
-//!
-//! for finding in diagnose(jetstream, Scope::All, Options::default()).await?.findings {
-//!     println!("{}: {} {}", finding.stream, finding.message, finding.fix);
-//! }
-//! # Ok(()) }
-//! ```
 
 mod acks;
 mod advisory;

@@ -93,12 +93,8 @@ impl Rewind {
         let Target { domain, stream, consumer, description } = &self.target;
         let (stream_name, name) = (stream.name(), consumer.name.as_str());
         if self.method == Method::Reset {
-            let operation = format!("CONSUMER.RESET.{stream_name}.{name}");
-            return Ok(domain
-                .jetstream
-                .api::<Value>(&operation, &json!({"seq": self.sequence}))
-                .await
-                .map(drop)?);
+            let to = json!({"seq": self.sequence});
+            return Ok(domain.at(stream_name)?.consumer_api::<Value>("RESET", name, &to).await.map(drop)?);
         }
         journal::ensure(&Leaves::new(domain.clone()), stream.config.num_replicas).await?;
         journal::save_consumer(domain, stream_name, name, description).await?;

@@ -1,13 +1,5 @@
 //! Finds or fetches a real nats-server and runs it, on Linux and macOS.
 //!
-//! ```no_run
-//! # async fn example() -> Result<(), jetjobs_local_nats::Error> {
-//! let mut server = jetjobs_local_nats::Server::start().await?;
-//! println!("JetStream is up at {}", server.url());
-//! server.restart().await?; // same port, same data
-//! # Ok(()) }
-//! ```
-//!
 //! | Variable | Meaning |
 //! |---|---|
 //! | `NATS_SERVER_BIN` | The nats-server to run, whatever its version |

@@ -4,7 +4,7 @@ use parking_lot::RwLock;
 
 type Check = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
 
-/// What a service's probes answer. Clones share it.
+/// What a service's probes answer. It is not ready until a first check is added. Clones share it.
 ///
 /// Checks are called on each probe, from another thread: they should read state, not wait.
 #[derive(Clone, Default)]
@@ -14,11 +14,6 @@ pub struct Health {
 }
 
 impl Health {
-    /// Alive, and not ready until a first readiness check is added.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// Adds a check that fails while the service cannot do its work.
     pub fn ready_if(&self, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
         self.ready.write().push(Box::new(check));

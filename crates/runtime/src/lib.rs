@@ -1,19 +1,5 @@
 //! What every jetjobs service needs around its work: configuration, logs, traces, metrics, health
 //! probes and an ordered shutdown.
-//!
-//! ```no_run
-//! use jetjobs_runtime::Config;
-//! use tokio_util::sync::CancellationToken;
-//!
-//! async fn run(_config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {
-//!     shutdown.cancelled().await;
-//!     Ok(())
-//! }
-//!
-//! fn main() -> std::process::ExitCode {
-//!     jetjobs_runtime::main("my-service", run)
-//! }
-//! ```
 
 pub mod config;
 mod health;

@@ -30,22 +30,20 @@ impl Client {
     pub fn submit<J: Job>(&self, job: J) -> Submit<J::Output> {
         let submission = Body::of(&job)
             .map(|payload| Submission { queue: Some(J::QUEUE.to_owned()), ..new(J::KIND, payload) });
-        Submit::new(&self.handles, self.parent.clone(), submission, |result| result.parse_as("result"))
+        let (handles, parent) = (Arc::clone(&self.handles), self.parent.clone());
+        Submit { handles, parent, submission, read: |result| result.parse_as("result") }
     }
 
     /// Prepares to submit a job whose payload and result are bytes.
     pub fn submit_raw(&self, kind: &str, payload: Body) -> Submit<Body> {
-        Submit::new(&self.handles, self.parent.clone(), Ok(new(kind, payload)), Ok)
+        let (handles, parent) = (Arc::clone(&self.handles), self.parent.clone());
+        Submit { handles, parent, submission: Ok(new(kind, payload)), read: Ok }
     }
 
     /// A handle on a job of type `J` that was submitted earlier.
     pub fn handle<J: Job>(&self, id: Uuid) -> Handle<J::Output> {
-        Handle {
-            handles: Arc::clone(&self.handles),
-            id,
-            is_duplicate: false,
-            read: |result| result.parse_as("result"),
-        }
+        let handles = Arc::clone(&self.handles);
+        Handle { handles, id, is_duplicate: false, read: |result| result.parse_as("result") }
     }
 
     /// A job as it stands.

@@ -15,23 +15,14 @@ use crate::{Backoff, Body, Handle};
 /// A job about to be submitted. Awaiting it gives a [`Handle`] once the broker has stored the job.
 #[must_use = "a job is only submitted when this is awaited"]
 pub struct Submit<Output> {
-    handles: Arc<Handles>,
+    pub(crate) handles: Arc<Handles>,
     /// The attempt that submits it, if one does.
-    parent: Option<Context>,
-    submission: Result<Submission, Error>,
-    read: fn(Body) -> Result<Output, Error>,
+    pub(crate) parent: Option<Context>,
+    pub(crate) submission: Result<Submission, Error>,
+    pub(crate) read: fn(Body) -> Result<Output, Error>,
 }
 
 impl<Output> Submit<Output> {
-    pub(crate) fn new(
-        handles: &Arc<Handles>,
-        parent: Option<Context>,
-        submission: Result<Submission, Error>,
-        read: fn(Body) -> Result<Output, Error>,
-    ) -> Self {
-        Self { handles: Arc::clone(handles), parent, submission, read }
-    }
-
     /// Makes resending safe: while the key is kept, it stands for one job in its queue.
     pub fn key(self, key: impl Into<String>) -> Self {
         self.with(|job| job.key = Some(key.into()))

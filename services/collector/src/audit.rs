@@ -9,12 +9,12 @@ use jetjobs_core::Result;
 use jetjobs_core::bodies::Bodies;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Filter, Job, Message, Record};
+use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::Connection;
 use tokio::time::sleep;
 use uuid::Uuid;
 
 use crate::effects::{DeadLetters, letter};
-use crate::monitor::Condition;
 use crate::shared::Shared;
 use crate::store::{Chore, Cursor, Selection};
 

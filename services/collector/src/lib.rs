@@ -32,7 +32,7 @@ use crate::store::Store;
 
 /// Runs a collector until `shutdown`. It waits for the database and the broker, and outlives both.
 pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let health = Health::new();
+    let health = Health::default();
     let _ops = ops::serve(config.ops.listen, health.clone())?;
     let Some(store) = shutdown.run_until_cancelled(Store::open(&config)).await.transpose()? else {
         return Ok(());

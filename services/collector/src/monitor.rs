@@ -1,10 +1,9 @@
 //! Whether the collector can do its work.
 
-use std::fmt::Display;
 use std::time::Duration;
 
+use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::Link;
-use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::backlog::Backlog;
@@ -13,61 +12,6 @@ use crate::store::Store;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
-
-/// Something that works or does not. Only changes are logged, so that an outage takes two lines.
-pub struct Condition {
-    what: &'static str,
-    state: Mutex<State>,
-}
-
-enum State {
-    Unknown,
-    Sound,
-    Failing(String),
-}
-
-impl Condition {
-    pub fn unknown(what: &'static str) -> Self {
-        Self { what, state: Mutex::new(State::Unknown) }
-    }
-
-    pub fn sound(what: &'static str) -> Self {
-        Self { what, state: Mutex::new(State::Sound) }
-    }
-
-    pub fn is_sound(&self) -> bool {
-        matches!(*self.state.lock(), State::Sound)
-    }
-
-    /// Takes `result` as the latest word, and gives its value.
-    pub fn note<T>(&self, result: Result<T, impl Display>) -> Option<T> {
-        result.inspect(|_| self.clear()).inspect_err(|error| self.fail(error)).ok()
-    }
-
-    pub fn clear(&self) {
-        if let State::Failing(_) = self.enter(State::Sound) {
-            tracing::info!("{} works again", self.what);
-        }
-    }
-
-    pub fn fail(&self, error: &impl Display) {
-        if let State::Unknown | State::Sound = self.enter(State::Failing(error.to_string())) {
-            tracing::warn!("{} fails, and will be tried again: {error}", self.what);
-        }
-    }
-
-    fn enter(&self, state: State) -> State {
-        std::mem::replace(&mut self.state.lock(), state)
-    }
-
-    fn check(&self) -> Result<(), String> {
-        match &*self.state.lock() {
-            State::Sound => Ok(()),
-            State::Unknown => Err(format!("{} is not set up yet", self.what)),
-            State::Failing(error) => Err(format!("{} fails: {error}", self.what)),
-        }
-    }
-}
 
 /// The conditions on which readiness rests.
 pub struct Monitor {

@@ -7,11 +7,11 @@ use std::time::Duration;
 use jetjobs_core::Result;
 use jetjobs_core::flow::Copies;
 use jetjobs_core::model::time;
+use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::Connection;
 use jetjobs_runtime::Config;
 use tokio::time::sleep;
 
-use crate::monitor::Condition;
 use crate::removal;
 use crate::shared::Shared;
 use crate::store::Keep;

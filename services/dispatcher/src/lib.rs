@@ -33,7 +33,7 @@ pub async fn serve(listener: TcpListener, config: Config, shutdown: Cancellation
     let shutdown = shutdown.child_token();
     let address = listener.local_addr()?;
     let api = Arc::new(Api::new(&config, address, api::document(), shutdown.clone())?);
-    let health = Health::new();
+    let health = Health::default();
     let probed = Arc::clone(&api);
     health.ready_if(move || probed.readiness());
     tracing::info!("listening on http://{address}");
@@ -46,7 +46,7 @@ pub async fn serve(listener: TcpListener, config: Config, shutdown: Cancellation
         let forwarder = Arc::new(Forwarder::new(&connection, &queues, &cancellations, &mover));
         let sweeper = Sweeper::new(&connection, &queues, &forwarder);
         let probed = Arc::clone(&forwarder);
-        health.ready_if(move || probed.readiness());
+        health.ready_if(move || probed.condition.check());
         api.open(Handles::new(&connection, &queues, &mover));
         tracing::info!("taking jobs");
         // A task of its own, so that a busy forwarder does not keep connections from being accepted.

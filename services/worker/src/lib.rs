@@ -15,7 +15,7 @@ use jetjobs_runtime::{Config, Health, ops};
 
 /// Works on jobs until `shutdown` is cancelled, then lets them finish or hands them back.
 pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let health = Health::new();
+    let health = Health::default();
     let _ops = ops::serve(config.ops.listen, health.clone())?;
     let handlers = Handlers::start(&config.handlers)?;
 

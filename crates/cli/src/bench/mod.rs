@@ -78,11 +78,7 @@ impl Args {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let measured =
             tokio::task::spawn_blocking(move || runtime.block_on(self.measure_all(&api))).await??;
-        if json {
-            terminal::json(&measured)?
-        } else {
-            figures::show(&measured)?
-        };
+        terminal::show(json, &measured, figures::show)?;
         Ok(ExitCode::SUCCESS)
     }
 

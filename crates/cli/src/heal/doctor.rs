@@ -1,5 +1,3 @@
-//! `jetjobs doctor`
-
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -46,11 +44,7 @@ impl Args {
         }
         let mut report = diagnose(domain, scope, options).await?;
         report.findings.retain(|finding| !self.ignore.contains(&finding.code));
-        if json {
-            terminal::json(&report)?;
-        } else {
-            print(&report)?;
-        }
+        terminal::show(json, &report, print)?;
         let failing = if self.strict { Severity::Warning } else { Severity::Problem };
         Ok(exit_code(report.findings.iter().all(|finding| finding.severity < failing)))
     }

@@ -1,5 +1,3 @@
-//! `jetjobs guard`
-
 use std::process::ExitCode;
 use std::time::Duration;
 

@@ -1,5 +1,3 @@
-//! `jetjobs rescue`
-
 use std::process::ExitCode;
 use std::time::Duration;
 

@@ -1,5 +1,3 @@
-//! `jetjobs rewind`
-
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 

@@ -1,5 +1,3 @@
-//! `jetjobs broker`.
-
 use std::process::ExitCode;
 
 use jetjobs_local_nats::Binary;

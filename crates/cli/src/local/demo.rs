@@ -1,5 +1,3 @@
-//! `jetjobs demo`.
-
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,7 +1,5 @@
-//! `jetjobs dev`.
-
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -100,9 +98,11 @@ impl Args {
 
 /// The port in `nats.url`. Another machine's broker is refused, as it is likely to be production's.
 fn local_port(url: &str) -> Result<u16, Misuse> {
-    let is_local = |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     let hosts = Login { url: url.to_owned(), ..Login::default() }.hosts().unwrap_or_default();
-    let port = hosts.iter().find(|(host, _)| hosts.len() == 1 && is_local(host)).map(|(_, port)| *port);
+    let port = hosts
+        .iter()
+        .find(|(host, _)| hosts.len() == 1 && jetjobs_runtime::is_loopback(host))
+        .map(|(_, port)| *port);
     let advice = "dev runs a broker of its own, and nats.url names another: pass --nats-port to override it";
     port.ok_or_else(|| Misuse(advice.into()))
 }

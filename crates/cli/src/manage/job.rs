@@ -1,5 +1,3 @@
-//! `jetjobs job`.
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -98,11 +96,7 @@ pub(super) async fn get(api: &Api, id: Uuid, wait: bool, json: bool) -> anyhow::
         let _spinner = terminal::spinner("Waiting for", id.to_string());
         job = api.wait(id, |_| false).await?;
     }
-    if json {
-        terminal::json(&job)?
-    } else {
-        describe::page(&job)?
-    };
+    terminal::show(json, &job, describe::page)?;
     Ok(exit_code(!wait || job.state == State::Succeeded))
 }
 

@@ -1,5 +1,3 @@
-//! `jetjobs queue`.
-
 use std::io;
 use std::process::ExitCode;
 
@@ -69,8 +67,7 @@ impl Command {
     pub async fn run(self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
         let paused = |paused| QueueChange { paused: Some(Some(paused)), ..QueueChange::default() };
         match self {
-            Self::List if json => terminal::json(&api.queues().await?)?,
-            Self::List => table(&api.queues().await?.queues)?,
+            Self::List => terminal::show(json, &api.queues().await?, |all| table(&all.queues))?,
             Self::Set { queue, settings } => queue.change(api, settings.into_change()?, json).await?,
             Self::Pause(queue) => queue.change(api, paused(true), json).await?,
             Self::Resume(queue) => queue.change(api, paused(false), json).await?,

@@ -1,5 +1,3 @@
-//! `jetjobs schedule`.
-
 use std::process::ExitCode;
 
 use jetjobs_dispatcher::api::types::{NewJob, Overlap, Schedule, ScheduleInfo, Schedules};

@@ -1,5 +1,3 @@
-//! `jetjobs status`.
-
 use std::io;
 use std::process::ExitCode;
 

@@ -1,5 +1,3 @@
-//! `jetjobs submit`.
-
 mod account;
 mod export;
 mod one;

@@ -64,11 +64,7 @@ impl Args {
             say("That key has been used already, so this is the earlier job.");
         }
         if !wait {
-            if json {
-                terminal::json(&accepted)?
-            } else {
-                terminal::line(accepted.id.to_string())?
-            };
+            terminal::show(json, &accepted, |job| terminal::line(job.id.to_string()))?;
             return Ok(ExitCode::SUCCESS);
         }
         let spinner = terminal::spinner("Waiting for", accepted.id.to_string());

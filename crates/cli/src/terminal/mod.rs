@@ -12,6 +12,7 @@ use comfy_table::presets::NOTHING;
 pub use download::{download, stage};
 use jiff::Timestamp;
 pub use progress::{above, progress, spinner};
+use serde::Serialize;
 pub use tone::Tone;
 
 use crate::exit::Misuse;
@@ -54,13 +55,22 @@ pub fn write(text: &str) -> io::Result<()> {
 }
 
 /// JSON on one line of standard output.
-pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
+pub fn json(value: &impl Serialize) -> io::Result<()> {
     write(&json_text(value)?)
+}
+
+/// `value` as JSON, or else in the words of `for_people`.
+pub fn show<T: Serialize>(
+    json: bool,
+    value: &T,
+    for_people: impl Fn(&T) -> io::Result<()>,
+) -> io::Result<()> {
+    if json { self::json(value) } else { for_people(value) }
 }
 
 /// The format lets some hazards through unescaped; escaping them changes no value. Nor does joining
 /// the lines of a payload, which can only break between tokens.
-pub fn json_text(value: &impl serde::Serialize) -> io::Result<String> {
+pub fn json_text(value: &impl Serialize) -> io::Result<String> {
     Ok(replace_hazards(&serde_json::to_string(value)?, |c| match c {
         '\n' | '\r' | '\t' => " ".to_owned(),
         _ => format!("\\u{:04x}", u32::from(c)),

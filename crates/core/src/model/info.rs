@@ -128,7 +128,6 @@ public_enum! {
 #[non_exhaustive]
 pub struct JobInfo {
     /// Its id.
-    #[cfg_attr(feature = "openapi", schema(value_type = String, format = "uuid"))]
     pub id: Uuid,
     /// The kind, which chooses the handler.
     pub kind: String,

@@ -3,17 +3,20 @@ use std::path::PathBuf;
 
 use jetjobs_jetstream::Login;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 /// How to reach a pipeline's broker. A URL converts into one.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, SmartDefault)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Nats {
     /// One server, or several separated by commas.
+    #[default("nats://127.0.0.1:4222")]
     pub url: String,
     /// Put in front of every name, so that pipelines can share a server.
     pub namespace: Option<String>,
     /// How many servers keep a copy of each stream.
+    #[default(1)]
     pub replicas: u8,
     /// The user to connect as.
     pub user: Option<String>,
@@ -31,32 +34,15 @@ pub struct Nats {
     pub tls_key: Option<PathBuf>,
 }
 
-impl Default for Nats {
-    fn default() -> Self {
-        Self::from("nats://127.0.0.1:4222")
-    }
-}
-
 impl From<&str> for Nats {
     fn from(url: &str) -> Self {
-        Self {
-            url: url.to_owned(),
-            namespace: None,
-            replicas: 1,
-            user: None,
-            password: None,
-            token: None,
-            credentials: None,
-            tls_ca: None,
-            tls_cert: None,
-            tls_key: None,
-        }
+        url.to_owned().into()
     }
 }
 
 impl From<String> for Nats {
     fn from(url: String) -> Self {
-        Self::from(url.as_str())
+        Self { url, ..Self::default() }
     }
 }
 

@@ -105,32 +105,25 @@ impl Queries {
 
     /// A job, if it is stored. With `caught_up`, every event that was written before this call counts.
     pub async fn find(&self, id: Uuid, caught_up: bool) -> Result<Option<Record>> {
-        match self.ask(Ask::Get(id.as_bytes().to_vec().into()), caught_up, PATIENCE).await? {
-            Answer::Page(page) => Ok(page.records.into_iter().next()),
-            _ => Err(mismatch()),
-        }
+        let ask = Ask::Get(id.as_bytes().to_vec().into());
+        let Answer::Page(page) = self.ask(ask, caught_up, PATIENCE).await? else { return Err(mismatch()) };
+        Ok(page.records.into_iter().next())
     }
 
     /// A page of jobs, newest first.
     pub async fn list(&self, list: List) -> Result<Page> {
-        match self.ask(Ask::List(list), false, LONG_PATIENCE).await? {
-            Answer::Page(page) => Ok(page),
-            _ => Err(mismatch()),
-        }
+        let answer = self.ask(Ask::List(list), false, LONG_PATIENCE).await?;
+        if let Answer::Page(page) = answer { Ok(page) } else { Err(mismatch()) }
     }
 
     pub async fn stats(&self) -> Result<Stats> {
-        match self.ask(Ask::Stats(Nothing {}), false, PATIENCE).await? {
-            Answer::Stats(stats) => Ok(stats),
-            _ => Err(mismatch()),
-        }
+        let answer = self.ask(Ask::Stats(Nothing {}), false, PATIENCE).await?;
+        if let Answer::Stats(stats) = answer { Ok(stats) } else { Err(mismatch()) }
     }
 
     pub async fn error_groups(&self, filter: Filter) -> Result<Vec<ErrorGroup>> {
-        match self.ask(Ask::ErrorGroups(filter), false, LONG_PATIENCE).await? {
-            Answer::ErrorGroups(groups) => Ok(groups.groups),
-            _ => Err(mismatch()),
-        }
+        let answer = self.ask(Ask::ErrorGroups(filter), false, LONG_PATIENCE).await?;
+        if let Answer::ErrorGroups(groups) = answer { Ok(groups.groups) } else { Err(mismatch()) }
     }
 
     pub async fn count(&self, filter: Filter) -> Result<u64> {
@@ -148,10 +141,8 @@ impl Queries {
     }
 
     async fn ask_for_count(&self, ask: Ask) -> Result<u64> {
-        match self.ask(ask, false, LONG_PATIENCE).await? {
-            Answer::Count(count) => Ok(count),
-            _ => Err(mismatch()),
-        }
+        let answer = self.ask(ask, false, LONG_PATIENCE).await?;
+        if let Answer::Count(count) = answer { Ok(count) } else { Err(mismatch()) }
     }
 
     async fn ask(&self, ask: Ask, caught_up: bool, patience: Duration) -> Result<Answer> {

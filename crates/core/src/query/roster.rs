@@ -43,7 +43,6 @@ pub struct WorkerInfo {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = HeldJob))]
 pub struct RunningJob {
     /// Its id.
-    #[cfg_attr(feature = "openapi", schema(value_type = String, format = "uuid"))]
     pub id: Uuid,
     /// Its queue.
     pub queue: String,

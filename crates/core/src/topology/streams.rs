@@ -10,6 +10,7 @@ use jetjobs_jetstream::{JetStream, Stream, absent_on, code};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
+use smart_default::SmartDefault;
 
 use super::config::{check_fixed, merge, updated};
 use crate::model::names::Names;
@@ -23,16 +24,11 @@ const DEPTH: &str = "max_msgs_per_subject";
 const BOUNDED_BY: &str = "jetjobs.bounded-by";
 
 /// What the operator has configured about the streams.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 pub struct Plan {
     pub limits: Limits,
+    #[default(Duration::from_hours(24))]
     pub key_life: Duration,
-}
-
-impl Default for Plan {
-    fn default() -> Self {
-        Self { limits: Limits::default(), key_life: Duration::from_hours(24) }
-    }
 }
 
 #[derive(Clone)]

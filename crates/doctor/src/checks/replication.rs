@@ -18,23 +18,24 @@ const REPLICA_FIX: &str = "Bring that server back, or check its disk and network
                            gone for good, remove it as a peer so that another takes its place.";
 
 pub(super) fn memory_storage(stream: &StreamInfo) -> Option<Finding> {
-    (stream.config.storage == "memory" && !stream.is_bucket()).then(|| {
-        let is_replicated = stream.config.num_replicas > 1;
-let when = if is_replicated { "its servers restart together" } else { "its server restarts" };
-        let message = format!("The stream is kept in memory: it is lost, with its consumers, when {when}.");
-let fix = "Storage cannot be updated. Stop the publishers, let the consumers finish, then delete the stream and \
-             create it and its consumers again with file storage.";
-stream.finding(Severity::Warning, Code::MemoryStorage, message, fix.into()).count(stream.state.messages)
-    })
+    let is_replicated = stream.config.num_replicas > 1;
+    let when = if is_replicated { "its servers restart together" } else { "its server restarts" };
+    let message = format!("The stream is kept in memory: it is lost, with its consumers, when {when}.");
+    let fix = "Storage cannot be updated. Stop the publishers, let the consumers finish, then delete the \
+               stream and create it and its consumers again with file storage.";
+    let finding = stream.finding(Severity::Warning, Code::MemoryStorage, message, fix.into());
+    (stream.config.storage == "memory" && !stream.is_bucket()).then(|| finding.count(stream.state.messages))
 }
 
 pub(super) fn single_replica(stream: &StreamInfo) -> Option<Finding> {
-    (stream.is_clustered() && stream.config.num_replicas <= 1).then(|| {
-        let Cluster { name, leader, .. } = &stream.cluster;
-        let message = format!("The stream has one replica in cluster {name}: it is down while {leader} is, and lost with its disk.");
-        let finding = stream.finding(Severity::Warning, Code::SingleReplica, message, "Set num_replicas to 3.".to_owned());
-        finding.change(json!({"num_replicas": 3}))
-    })
+    let Cluster { name, leader, .. } = &stream.cluster;
+    let message = format!(
+        "The stream has one replica in cluster {name}: it is down while {leader} is, and lost with its disk."
+    );
+    let finding =
+        stream.finding(Severity::Warning, Code::SingleReplica, message, "Set num_replicas to 3.".into());
+    (stream.is_clustered() && stream.config.num_replicas <= 1)
+        .then(|| finding.change(json!({"num_replicas": 3})))
 }
 
 fn replica_trouble(replica: &Replica) -> Option<String> {

@@ -29,14 +29,15 @@ pub(super) fn backoff(consumer: &ConsumerInfo) -> Option<Finding> {
 }
 
 pub(super) fn ack_policy_none(consumer: &ConsumerInfo) -> Option<Finding> {
-    (consumer.config.ack_policy == "none").then(|| {
-        let message = "The ack policy is none: a message counts as done once it is sent, so a crash or a disconnect loses it.";
-let fix = format!(
-                "The policy cannot be updated. Create a new consumer with ack_policy explicit that starts at \
-                 sequence {}, move the service to it and have it ack, and only then delete this one.",
-                consumer.delivered.stream_seq + 1
-            );
-consumer.finding(Severity::Warning, Code::AckPolicyNone, message.into(), fix)})
+    let message = "The ack policy is none: a message counts as done once it is sent, so a crash or a \
+                   disconnect loses it.";
+    let fix = format!(
+        "The policy cannot be updated. Create a new consumer with ack_policy explicit that starts at \
+         sequence {}, move the service to it and have it ack, and only then delete this one.",
+        consumer.delivered.stream_seq + 1
+    );
+    let finding = consumer.finding(Severity::Warning, Code::AckPolicyNone, message.into(), fix);
+    (consumer.config.ack_policy == "none").then_some(finding)
 }
 
 pub(super) async fn skipped_messages(

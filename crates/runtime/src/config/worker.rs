@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use jetjobs_core::Result;
 use jetjobs_core::model::names;
 use jetjobs_core::model::settings::Period;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use smart_default::SmartDefault;
 
 use super::{between, require};
@@ -23,7 +23,8 @@ pub struct Worker {
 }
 
 /// A queue and its share of a worker, written `NAME` or `NAME:WEIGHT`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
 pub struct WeightedQueue {
     pub name: String,
     pub weight: u32,
@@ -43,22 +44,12 @@ impl Worker {
     }
 }
 
-impl<'de> Deserialize<'de> for WeightedQueue {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Text;
-        impl de::Visitor<'_> for Text {
-            type Value = WeightedQueue;
+impl TryFrom<String> for WeightedQueue {
+    type Error = &'static str;
 
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(r#"a queue such as "default", or with a weight, "urgent:5""#)
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<WeightedQueue, E> {
-                let (name, weight) = text.split_once(':').unwrap_or((text, "1"));
-                let weight = weight.parse().map_err(|_| E::invalid_type(de::Unexpected::Str(text), &self))?;
-                Ok(WeightedQueue { name: name.to_owned(), weight })
-            }
-        }
-        deserializer.deserialize_str(Text)
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (name, weight) = text.split_once(':').unwrap_or((&text, "1"));
+        let wrong = |_| r#"expected a queue such as "default", or with a weight, "urgent:5""#;
+        Ok(Self { name: name.to_owned(), weight: weight.parse().map_err(wrong)? })
     }
 }

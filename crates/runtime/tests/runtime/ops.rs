@@ -12,7 +12,7 @@ fn get(server: &ops::Guard, path: &str) -> (u16, String) {
 
 #[test]
 fn probes_follow_the_checks() {
-    let health = Health::new();
+    let health = Health::default();
     let server = serve(&health);
     assert_eq!(get(&server, "/readyz"), (503, "starting\n".into()));
     health.ready_if(|| Ok(()));
@@ -26,8 +26,8 @@ fn probes_follow_the_checks() {
 
 #[test]
 fn a_taken_port_is_reported_with_its_key() {
-    let first = serve(&Health::new());
-    let error = ops::serve(first.address, Health::new()).err().unwrap();
+    let first = serve(&Health::default());
+    let error = ops::serve(first.address, Health::default()).err().unwrap();
     assert!(error.to_string().starts_with("ops.listen: "), "{error}");
 }
 
@@ -37,7 +37,7 @@ fn metrics_have_prometheus_names_and_buckets_for_seconds() {
     let meter = global::meter("jetjobs");
     meter.u64_counter("jetjobs.things").build().add(2, &[KeyValue::new("queue", "a")]);
     meter.f64_histogram("jetjobs.run").with_unit("s").build().record(0.002, &[]);
-    let (_, text) = get(&serve(&Health::new()), "/metrics");
+    let (_, text) = get(&serve(&Health::default()), "/metrics");
     for line in [
         r#"jetjobs_things_total{queue="a"} 2"#,
         r#"jetjobs_run_seconds_bucket{le="0.001"} 0"#,

@@ -9,7 +9,7 @@ use jetjobs_core::flow::{Intake, Mover};
 use jetjobs_core::lifecycle::Ending;
 use jetjobs_core::query::{Roster, SpentCheck};
 use jetjobs_core::queues::{Cancellations, Queues};
-use jetjobs_core::retry::persist;
+use jetjobs_core::retry::{Condition, persist};
 use jetjobs_core::topology::Connection;
 use jetjobs_core::trace::Tracer;
 use jiff::Timestamp;
@@ -93,7 +93,10 @@ async fn work(
         leases: Arc::default(),
         metrics: Metrics::new(setup.concurrency),
         tracer: Tracer::global(),
-        troubles: vec![Some("starting".to_owned()); queue_names.len()].into(),
+        pulling: queue_names
+            .iter()
+            .map(|it| Condition::unknown(format!("pulling from queue {it}")))
+            .collect(),
         stuck: 0.into(),
         queue_names,
         host,

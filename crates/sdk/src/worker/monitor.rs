@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use jetjobs_core::model::time;
 use jetjobs_core::query::{RunningJob, WorkerInfo};
+use jetjobs_core::retry::Condition;
 use parking_lot::Mutex;
 
 use super::shared::Shared;
@@ -29,7 +30,7 @@ impl Monitor {
         match self.0.lock().upgrade() {
             Some(worker) if worker.stopping.is_cancelled() => Err("shutting down".into()),
             Some(worker) if worker.link.is_connected() => {
-                worker.troubles.lock().iter().flatten().next().cloned().map_or(Ok(()), Err)
+                worker.pulling.iter().try_for_each(Condition::check)
             }
             _ => Err("not connected to NATS".into()),
         }

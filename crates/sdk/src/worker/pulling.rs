@@ -62,10 +62,7 @@ impl Feed {
         let worker = Arc::clone(&self.worker);
         let mut pause = Pause::default();
         while let Err(error) = self.pull_until_stopped(&mut pause).await {
-            if pause.is_first() {
-                tracing::warn!(queue = &*self.queue, %error, "cannot pull; trying again");
-            }
-            worker.troubles.lock()[self.index] = Some(format!("queue {}: {error}", self.queue));
+            worker.pulling[self.index].fail(&error);
             worker.slots.rest(self.index);
             pause.wait().await;
         }
@@ -97,7 +94,7 @@ impl Feed {
 
     /// Done again after an error or a reconnect: the consumer may have been deleted, or the broker restarted.
     async fn set_up(&mut self) -> Result<()> {
-        let Shared { queues, cancellations, reaches, troubles, slots, .. } = &*self.worker;
+        let Shared { queues, cancellations, reaches, pulling, slots, .. } = &*self.worker;
         self.reach = None;
         slots.rest(self.index);
         queues.ensure(&self.queue).await?;
@@ -107,7 +104,7 @@ impl Feed {
         cancellations.catch_up().await?;
         queues.catch_up().await?;
         self.reach = Some(Arc::new(reach));
-        troubles.lock()[self.index] = None;
+        pulling[self.index].clear();
         Ok(())
     }
 

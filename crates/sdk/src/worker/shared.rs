@@ -6,10 +6,10 @@ use futures_util::future::BoxFuture;
 use jetjobs_core::flow::{Intake, Mover};
 use jetjobs_core::query::SpentCheck;
 use jetjobs_core::queues::{Cancellations, Queues};
+use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::Link;
 use jetjobs_core::trace::Tracer;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use tokio::runtime;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -62,8 +62,8 @@ pub(super) struct Shared {
 
     pub(super) metrics: Metrics,
     pub(super) tracer: Tracer,
-    /// For each queue, why it cannot be pulled.
-    pub(super) troubles: Mutex<Vec<Option<String>>>,
+    /// One for each queue.
+    pub(super) pulling: Vec<Condition>,
     /// Handlers that were told to stop, but block their thread.
     pub(super) stuck: AtomicUsize,
 }

@@ -12,6 +12,7 @@ use futures_util::future::join_all;
 use jetjobs_core::bodies::Bodies;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Record, State};
+use jetjobs_core::retry::Condition;
 use jetjobs_core::submit::Keys;
 use jetjobs_core::topology::{Connection, Link, Streams};
 use jetjobs_core::trace::{self, Tracer};
@@ -20,7 +21,6 @@ use tokio::time::{Instant, sleep};
 use uuid::{Builder, Uuid};
 
 pub use self::dead_letters::DeadLetters;
-use crate::monitor::Condition;
 use crate::store::{Chore, Store};
 
 const AT_ONCE: usize = 128;

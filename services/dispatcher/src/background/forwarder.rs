@@ -13,11 +13,10 @@ use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Event, Job, State};
 use jetjobs_core::query::SpentCheck;
 use jetjobs_core::queues::{Cancellations, Queues};
-use jetjobs_core::retry::Pause;
+use jetjobs_core::retry::{Condition, Pause};
 use jetjobs_core::topology::{Connection, Consumer, Delivery, Link, Pull};
 use jetjobs_core::trace::{self, Tracer};
 use jetjobs_core::{Error, Result};
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::cron::Chain;
@@ -37,7 +36,7 @@ pub(crate) struct Forwarder {
     cancellations: Cancellations,
     spent: SpentCheck,
     tracer: Tracer,
-    status: Mutex<Result<(), String>>,
+    pub(crate) condition: Condition,
 }
 
 impl Forwarder {
@@ -58,22 +57,15 @@ impl Forwarder {
             spent: SpentCheck::new(connection),
             copies: Copies::new(connection),
             tracer: Tracer::global(),
-            status: Mutex::new(Err("the forwarder is starting".to_owned())),
+            condition: Condition::unknown("forwarding jobs that are due"),
         }
-    }
-
-    pub(crate) fn readiness(&self) -> Result<(), String> {
-        self.status.lock().clone()
     }
 
     pub(crate) async fn run(&self, shutdown: &CancellationToken) {
         let mut pause = Pause::default();
         while !shutdown.is_cancelled() {
             let Err(error) = self.forward_while_connected(shutdown, &mut pause).await else { continue };
-            if pause.is_first() {
-                tracing::warn!(%error, "cannot forward jobs that are due; trying again");
-            }
-            *self.status.lock() = Err(format!("cannot forward jobs that are due: {error}"));
+            self.condition.fail(&error);
             pause.wait().await;
         }
     }
@@ -84,7 +76,7 @@ impl Forwarder {
         // The broker may have been killed just before now. A replicated stream forgets nothing.
         let stream = self.consumer.stream().info().await?;
         let mut in_doubt = if stream.config.num_replicas > 1 { 0 } else { MOST_FORGOTTEN };
-        *self.status.lock() = Ok(());
+        self.condition.clear();
         let mut puller = self.consumer.puller();
         while !shutdown.is_cancelled() && !session.is_cancelled() {
             let mut due = Vec::new();

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jetjobs_core::Result;
 use jetjobs_core::queues::Queues;
+use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::{Bucket, Connection, Streams};
-use jetjobs_core::{Error, Result};
 
 use super::backstop::Backstop;
 use super::cancellations::remove_needless;
@@ -35,15 +36,12 @@ impl Sweeper {
     }
 
     pub(crate) async fn run(mut self) {
-        // The latest failure of each step, so that a lasting one is logged once.
-        let mut failures: HashMap<&str, Error> = HashMap::new();
-        let mut note = |step, result: Result<()>| match result {
-            Ok(()) => drop(failures.remove(step)),
-            Err(error) if failures.get(step) == Some(&error) => {}
-            Err(error) => {
-                tracing::warn!(%error, "cannot sweep {step}");
-                failures.insert(step, error);
-            }
+        let mut conditions = HashMap::new();
+        let mut note = |step: &'static str, result: Result<()>| {
+            conditions
+                .entry(step)
+                .or_insert_with(|| Condition::sound(format!("sweeping {step}")))
+                .note(result);
         };
         let (forwarder, mut schedule_cursor, mut cancel_cursor) = (&self.forwarder, 0, 0);
         loop {

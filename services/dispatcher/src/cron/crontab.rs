@@ -68,7 +68,6 @@ pub struct ScheduleInfo {
     #[schema(value_type = Vec<String>)]
     pub next_runs: Vec<Timestamp>,
     /// The job of the latest tick that submitted one.
-    #[schema(value_type = Option<String>, format = "uuid")]
     pub last_job: Option<Uuid>,
 }
 

@@ -1,38 +1,32 @@
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::ByteSize;
 use crate::{Error, Result};
 
 /// The bounds of a pipeline. At any of them submits are refused, and nothing is evicted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, SmartDefault)]
 #[serde(default)]
 pub struct Limits {
+    #[default(256)]
     pub queues: u64,
     /// Jobs ready or running in one queue.
+    #[default(2_000_000)]
     pub queue_depth: u64,
     /// Jobs waiting for their time, beyond which delayed jobs are refused. Retries always get in.
+    #[default(1_000_000)]
     pub scheduled: u64,
+    #[default(1_000_000)]
     pub dead: u64,
     /// Event batches that the collector has not stored yet.
+    #[default(1_000_000)]
     pub results: u64,
     /// Bytes in the pipeline's streams. Below the broker's storage, it leaves room for results.
+    #[default(ByteSize(16 << 30))]
     pub storage: ByteSize,
     /// One payload or result.
+    #[default(ByteSize(64 << 20))]
     pub body: ByteSize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            queues: 256,
-            queue_depth: 2_000_000,
-            scheduled: 1_000_000,
-            dead: 1_000_000,
-            results: 1_000_000,
-            storage: ByteSize(16 << 30),
-            body: ByteSize(64 << 20),
-        }
-    }
 }
 
 impl Limits {

@@ -77,7 +77,6 @@ pub struct Policy {
     /// How soon a dead worker's jobs move on.
     pub lease: Duration,
     pub max_attempts: u32,
-    /// The waits between them.
     pub backoff: Backoff,
     /// How long one attempt may take.
     pub timeout: Duration,

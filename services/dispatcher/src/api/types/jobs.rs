@@ -46,7 +46,6 @@ pub struct NewJob {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Accepted {
     /// Its id.
-    #[schema(value_type = String, format = "uuid")]
     pub id: Uuid,
     /// Whether its key had been used already, so that `id` is the earlier job's.
     pub duplicate: bool,
@@ -61,7 +60,6 @@ pub enum BulkAnswer {
         /// The line, from 1. Blank lines count.
         line: u64,
         /// The job's id.
-        #[schema(value_type = String, format = "uuid")]
         id: Uuid,
         /// Whether its key had been used already.
         duplicate: bool,

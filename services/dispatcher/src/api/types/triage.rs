@@ -132,7 +132,6 @@ impl Triage {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SeenJob {
     /// Its id.
-    #[schema(value_type = String, format = "uuid")]
     pub id: Uuid,
     /// How often it had been replayed.
     pub replays: u32,
