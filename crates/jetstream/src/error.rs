@@ -1,5 +1,3 @@
-use std::fmt;
-
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -26,6 +24,7 @@ pub mod code {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}{}", request.as_ref().map(|request| format!(", on {request}")).unwrap_or_default())]
 pub struct Error {
     pub cause: Cause,
     /// The request's subject, which tells an operator what permission may be missing.
@@ -80,13 +79,6 @@ impl Error {
 impl From<Cause> for Error {
     fn from(cause: Cause) -> Self {
         Self { cause, request: None }
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(f)?;
-        self.request.as_ref().map_or(Ok(()), |request| write!(f, ", on {request}"))
     }
 }
 

@@ -117,12 +117,7 @@ impl Login {
         match (self.tls_cert.clone(), self.tls_key.clone()) {
             (Some(cert), Some(key)) => options = options.add_client_certificate(cert, key).require_tls(true),
             (None, None) => {}
-            _ => {
-                return Err(ConnectError::Setting(
-                    "tls_cert",
-                    "a client certificate and its key must be set together".into(),
-                ));
-            }
+            _ => return Err(ConnectError::Setting("tls_cert", "must be set together with its key".into())),
         }
         Ok(if self.tls_first { options.tls_first() } else { options })
     }

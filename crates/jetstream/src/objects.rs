@@ -21,17 +21,13 @@ const MOST_RESERVED: u64 = 64 << 20;
 /// One object store. An object's name must be fit for a subject, and is never used twice.
 #[derive(Clone, Debug)]
 pub struct Objects {
-    stream: Stream,
+    pub stream: Stream,
     bucket: String,
 }
 
 impl Objects {
     pub fn new(jetstream: &JetStream, bucket: &str) -> Self {
         Self { stream: Stream::new(jetstream, &format!("OBJ_{bucket}")), bucket: bucket.to_owned() }
-    }
-
-    pub fn stream(&self) -> &Stream {
-        &self.stream
     }
 
     /// Writes an object. After an error, a part of it may be left.

@@ -1,20 +1,17 @@
 //! The backstop for what no chore covers: a `job-dlq` that someone has emptied or restored, and
 //! objects whose job never came to be stored.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use jetjobs_core::Result;
-use jetjobs_core::bodies::Bodies;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Filter, Job, Message, Record};
 use jetjobs_core::retry::Condition;
-use jetjobs_core::topology::Connection;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::effects::{DeadLetters, letter};
+use crate::effects::letter;
 use crate::shared::Shared;
 use crate::store::{Chore, Cursor, Selection};
 
@@ -23,21 +20,11 @@ const OBJECTS_EVERY: Duration = Duration::from_hours(1);
 const ORPHAN_AGE: Duration = Duration::from_hours(24);
 const AT_ONCE: usize = 64;
 
-pub struct Audit {
-    shared: Arc<Shared>,
-    letters: DeadLetters,
-    bodies: Bodies,
+pub struct Audit<'a> {
+    pub shared: &'a Shared,
 }
 
-impl Audit {
-    pub fn new(connection: &Connection, shared: &Arc<Shared>) -> Self {
-        Self {
-            shared: Arc::clone(shared),
-            letters: DeadLetters::new(connection),
-            bodies: Bodies::new(connection),
-        }
-    }
-
+impl Audit<'_> {
     pub async fn run(&self) {
         let letters = async {
             let (condition, mut foreign) = (Condition::sound("checking job-dlq"), 0);
@@ -64,7 +51,7 @@ impl Audit {
         let (store, all) = (&self.shared.store, Selection::dead(Filter::default())?);
         let is_settled = async || store.chores(Uuid::nil(), Uuid::max(), 1).await.map(|left| left.is_empty());
         let (dead, was_settled) = (store.count(&all).await?, is_settled().await?);
-        let letters = self.letters.count().await?;
+        let letters = self.shared.effects.letters.count().await?;
         if letters == dead + *foreign
             || !(was_settled && is_settled().await? && store.count(&all).await? == dead)
         {
@@ -81,7 +68,7 @@ impl Audit {
     async fn remove_stale_letters(&self) -> Result<u64> {
         let (mut sequence, mut foreign) = (0, 0);
         loop {
-            let letters = self.letters.page(sequence + 1, AT_ONCE).await?;
+            let letters = self.shared.effects.letters.page(sequence + 1, AT_ONCE).await?;
             let Some(last) = letters.last() else { return Ok(foreign) };
             sequence = last.sequence;
             let jobs = letters.iter().filter_map(|letter| Record::decode(letter.payload.clone()).ok()?.job);
@@ -95,11 +82,11 @@ impl Audit {
     }
 
     async fn write_missing_letters(&self, all: &Selection) -> Result<()> {
-        let mut cursor = Cursor::FIRST;
+        let (letters, mut cursor) = (&self.shared.effects.letters, Cursor::FIRST);
         loop {
             let page = self.shared.store.list(all, cursor, AT_ONCE).await?;
             let looks = page.records.iter().filter_map(|record| record.job.as_ref()).map(|job| async move {
-                self.letters.of(job).await.map(|letter| letter.is_none().then(|| Chore::letter(job)))
+                letters.of(job).await.map(|letter| letter.is_none().then(|| Chore::letter(job)))
             });
             let looks: Vec<_> = looks.collect();
             self.repair(try_join_all(looks).await?.into_iter().flatten().collect()).await?;
@@ -118,7 +105,7 @@ impl Audit {
     async fn remove_orphans(&self) -> Result<()> {
         // An object's job may be waiting in job-results, however old it is.
         let committed_until = self.shared.backlog.lag().await?.committed_until;
-        let mut objects = self.bodies.list(None).await?;
+        let mut objects = self.shared.effects.bodies.list(None).await?;
         objects.retain(|(.., begun)| time::between(begun.as_microsecond(), committed_until) > ORPHAN_AGE);
         for objects in objects.chunks(AT_ONCE) {
             let owners =
@@ -126,7 +113,7 @@ impl Audit {
             for (object, id, _) in objects {
                 if !owners.contains_key(id) {
                     tracing::info!(job_id = %id, "removing an object whose job is not stored");
-                    self.bodies.remove(object).await?;
+                    self.shared.effects.bodies.remove(object).await?;
                 }
             }
         }

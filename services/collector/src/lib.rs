@@ -57,7 +57,7 @@ async fn serve(
     };
     let shared = Arc::new(Shared::new(&connection, store));
     let retention = Arc::new(Retention::new(&connection, config, &shared));
-    let (audit, answerer) = (Audit::new(&connection, &shared), Arc::new(Answerer::new(&shared)));
+    let answerer = Arc::new(Answerer::new(&shared));
     let ingest = Ingest::new(&connection, &shared, &retention);
     let probed = Arc::downgrade(&shared);
     health.ready_if(move || probed.upgrade().ok_or("the collector has stopped")?.monitor.readiness());
@@ -66,6 +66,7 @@ async fn serve(
     let shutdown = shutdown.clone();
     let mut upkeep = AbortOnDropHandle::new(tokio::spawn(async move {
         let Shared { store, backlog, effects, monitor, metrics } = &*shared;
+        let audit = Audit { shared: &shared };
         tokio::join!(monitor.run(store, backlog, metrics), effects.run(), retention.run(), audit.run());
     }));
     let mut queries = AbortOnDropHandle::new(tokio::spawn(answerer.run(desk)));

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Api, Handles};
-use crate::background::{Forwarder, Sweeper};
+use crate::background::{Forwarder, sweep};
 
 /// Runs a dispatcher on `http.listen` until `shutdown`.
 pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -44,16 +44,15 @@ pub async fn serve(listener: TcpListener, config: Config, shutdown: Cancellation
         let Some((connection, queues, cancellations)) = connected else { return anyhow::Ok(None) };
         let mover = Mover::new(&connection);
         let forwarder = Arc::new(Forwarder::new(&connection, &queues, &cancellations, &mover));
-        let sweeper = Sweeper::new(&connection, &queues, &forwarder);
+        let sweep = sweep(&connection, queues.clone(), Arc::clone(&forwarder));
         let probed = Arc::clone(&forwarder);
         health.ready_if(move || probed.condition.check());
         api.open(Handles::new(&connection, &queues, &mover));
         tracing::info!("taking jobs");
         // A task of its own, so that a busy forwarder does not keep connections from being accepted.
         let shutdown = shutdown.clone();
-        let background = async move {
-            tokio::join!(forwarder.run(&shutdown), shutdown.run_until_cancelled(sweeper.run()))
-        };
+        let background =
+            async move { tokio::join!(forwarder.run(&shutdown), shutdown.run_until_cancelled(sweep)) };
         AbortOnDropHandle::new(tokio::spawn(background)).await?;
         Ok(Some(connection.link()))
     };

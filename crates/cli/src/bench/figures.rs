@@ -94,12 +94,9 @@ pub(super) fn show(measured: &BTreeMap<Measure, Figures>) -> io::Result<()> {
             }
         }
     }
-    let needs_gap = !throughput.is_empty() && !latency.is_empty();
     if !throughput.is_empty() {
         terminal::table(["THROUGHPUT", "JOBS", "SUBMIT", "DRAIN", "END TO END"], throughput)?;
-    }
-    if needs_gap {
-        terminal::line("")?;
+        latency.first().map(|_| terminal::line("")).transpose()?;
     }
     if !latency.is_empty() {
         terminal::table(["LATENCY", "MEDIAN", "P99"], latency)?;

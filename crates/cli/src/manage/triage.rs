@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use jetjobs_core::model::settings::Rate;
 use jetjobs_dispatcher::api::types::{self, Triage, Triaged};
 use jiff::Timestamp;
@@ -28,19 +29,14 @@ pub struct Chosen {
 }
 
 impl Chosen {
-    pub(super) async fn replay(mut self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
+    pub(super) async fn replay(mut self, api: &Api, json: bool) -> Result<ExitCode> {
         self.yes |= self.filter != Filter::default();
         let Some(request) = self.agree(api, "replay").await? else { return Ok(ExitCode::FAILURE) };
         let replay = async { Ok(api.triage("replay", &request).await?) };
         report(replay, ["replay", "Replaying", "Replayed"], json).await
     }
 
-    pub(super) async fn purge(
-        self,
-        api: &Api,
-        output: Option<&Path>,
-        json: bool,
-    ) -> anyhow::Result<ExitCode> {
+    pub(super) async fn purge(self, api: &Api, output: Option<&Path>, json: bool) -> Result<ExitCode> {
         output.map(archive::check_is_new).transpose()?;
         let Some(request) = self.agree(api, "purge").await? else { return Ok(ExitCode::FAILURE) };
         if let Some(until) =
@@ -58,7 +54,7 @@ impl Chosen {
     }
 
     /// The request for the jobs that the user agrees to, if any.
-    async fn agree(self, api: &Api, verb: &str) -> anyhow::Result<Option<Triage>> {
+    async fn agree(self, api: &Api, verb: &str) -> Result<Option<Triage>> {
         let (mut filter, mut request) = (types::Filter::from(self.filter), Triage::default());
         let must_ask = !self.yes && !self.dry_run;
         if must_ask {
@@ -80,10 +76,10 @@ impl Chosen {
 }
 
 async fn report(
-    work: impl Future<Output = anyhow::Result<Triaged>>,
+    work: impl Future<Output = Result<Triaged>>,
     [verb, doing, done]: [&'static str; 3],
     json: bool,
-) -> anyhow::Result<ExitCode> {
+) -> Result<ExitCode> {
     let spinner = terminal::spinner(doing, "dead letters; Ctrl-C stops".to_owned());
     let triaged = work.await?;
     spinner.finish_and_clear();

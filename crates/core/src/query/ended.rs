@@ -17,9 +17,6 @@ use crate::{Error, Result};
 
 const IDS_PER_ANNOUNCEMENT: usize = 32_768;
 
-/// Tells all who wait that jobs have ended.
-pub struct Announcer(Topic);
-
 /// For each job that is waited for: how many wait, and their bell.
 type ById = Arc<Mutex<HashMap<Uuid, (usize, Arc<Notify>)>>>;
 
@@ -36,12 +33,14 @@ pub(super) struct Waiter<'a> {
     ended: Arc<Notify>,
 }
 
+/// Tells all who wait that jobs have ended. The store must have committed their ends.
+pub struct Announcer(Topic);
+
 impl Announcer {
     pub fn new(connection: &Connection) -> Self {
         Self(connection.topic(connection.names().ended()))
     }
 
-    /// The store must have committed these ends.
     pub async fn announce(&self, ids: &[Uuid]) {
         for ids in ids.chunks(IDS_PER_ANNOUNCEMENT) {
             self.0.announce(ids.iter().flat_map(|id| id.into_bytes()).collect()).await;

@@ -26,7 +26,7 @@ const READ_BACK: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Queues {
     mirror: Arc<Mirror<Settings>>,
-    settings: watch::Receiver<Settings>,
+    pub settings: watch::Receiver<Settings>,
     bucket: Bucket,
     streams: Streams,
     creating: Arc<Mutex<()>>,
@@ -71,10 +71,6 @@ impl Queues {
 
     pub async fn catch_up(&self) -> Result<()> {
         Ok(self.mirror.catch_up().await?)
-    }
-
-    pub fn settings(&self) -> &watch::Receiver<Settings> {
-        &self.settings
     }
 
     pub fn limits(&self) -> Limits {
@@ -164,7 +160,7 @@ impl Queues {
     pub async fn remove(&self, name: &str) -> Result<()> {
         check_name("queue", name)?;
         let consumer = self.consumer(name);
-        if consumer.stream().next(consumer.filter(), 1).await?.is_some() {
+        if consumer.stream.next(&consumer.filter, 1).await?.is_some() {
             return Err(Error::Conflict(format!("queue {name} still holds jobs")));
         }
         if let (Some(_), revision) = self.read(name).await?
@@ -172,7 +168,7 @@ impl Queues {
         {
             return Err(Error::Conflict(format!("queue {name} was changed meanwhile")));
         }
-        consumer.stream().delete_consumer(consumer.name()).await?;
+        consumer.stream.delete_consumer(&consumer.name).await?;
         self.read_back(|settings| !settings.queues.contains_key(name)).await;
         Ok(())
     }

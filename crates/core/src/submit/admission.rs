@@ -31,7 +31,7 @@ struct Levels {
 
 impl Admission {
     pub(super) fn new(connection: &Connection) -> Self {
-        let bodies = connection.objects().stream().clone();
+        let bodies = connection.objects().stream;
         let streams =
             [connection.schedule(), connection.dlq(), connection.results(), connection.inbox(), bodies];
         Self { streams, levels: Mutex::default(), measuring: tokio::sync::Mutex::default() }

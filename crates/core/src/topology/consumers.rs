@@ -23,9 +23,9 @@ const SERVICE_LEASE: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Consumer {
     streams: Streams,
-    stream: Stream,
-    name: String,
-    filter: String,
+    pub stream: Stream,
+    pub name: String,
+    pub filter: String,
     /// Its lease, concurrency, pause and rate.
     policy: Policy,
 }
@@ -51,25 +51,8 @@ impl Consumer {
 
     fn of_service(streams: &Streams, stream: &str, name: &str, filter: String) -> Self {
         let policy = Policy { lease: SERVICE_LEASE, ..Policy::default() };
-        Self {
-            streams: streams.clone(),
-            stream: streams.stream(stream),
-            name: name.to_owned(),
-            filter,
-            policy,
-        }
-    }
-
-    pub fn stream(&self) -> &Stream {
-        &self.stream
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn filter(&self) -> &str {
-        &self.filter
+        let (stream, name) = (streams.stream(stream), name.to_owned());
+        Self { streams: streams.clone(), stream, name, filter, policy }
     }
 
     pub fn puller(&self) -> Puller {

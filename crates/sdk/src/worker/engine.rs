@@ -160,10 +160,6 @@ fn unique_name() -> String {
         std::fs::read_to_string("/etc/hostname").or_else(|_| std::env::var("HOSTNAME")).unwrap_or_default();
     let host: String =
         host.chars().filter(|c| c.is_ascii_alphanumeric() || "-.".contains(*c)).take(63).collect();
-    format!(
-        "{}-{}-{:04x}",
-        if host.is_empty() { "worker" } else { &host },
-        std::process::id(),
-        fastrand::u16(..)
-    )
+    let host = if host.is_empty() { "worker" } else { &host };
+    format!("{host}-{}-{:04x}", std::process::id(), fastrand::u16(..))
 }

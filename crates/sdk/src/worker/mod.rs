@@ -32,7 +32,7 @@ use self::shared::Handler;
 use crate::{Body, Context, Job, JobError, Nats};
 
 const MAX_CONCURRENCY: usize = 50_000;
-const MAX_WEIGHT: u32 = 1000;
+const MAX_WEIGHT: usize = 1000;
 
 /// Runs handlers on a pipeline's jobs.
 #[must_use = "a worker does nothing until it is run"]
@@ -94,21 +94,13 @@ impl<S: Send + Sync + 'static> Worker<S> {
         self.setup.queues.push((name.into(), weight));
         self.check(check_name("queue", name))
             .require(!is_repeat, "queue", format!("{name} is named twice"))
-            .require(
-                (1..=MAX_WEIGHT).contains(&weight),
-                "weight",
-                format!("must be between 1 and {MAX_WEIGHT}"),
-            )
+            .require_up_to("weight", weight as usize, MAX_WEIGHT)
     }
 
     /// How many jobs it runs at once. The default is 16.
     pub fn concurrency(mut self, slots: usize) -> Self {
         self.setup.concurrency = slots;
-        self.require(
-            (1..=MAX_CONCURRENCY).contains(&slots),
-            "concurrency",
-            format!("must be between 1 and {MAX_CONCURRENCY}"),
-        )
+        self.require_up_to("concurrency", slots, MAX_CONCURRENCY)
     }
 
     /// How long running jobs get to finish at shutdown, before they are handed back. The default is 25 s.
@@ -139,6 +131,10 @@ impl<S: Send + Sync + 'static> Worker<S> {
             Some(mistake) => Err(mistake),
             None => engine::run(setup, nats.into(), shutdown).await,
         }
+    }
+
+    fn require_up_to(self, field: &str, value: usize, max: usize) -> Self {
+        self.require((1..=max).contains(&value), field, format!("must be between 1 and {max}"))
     }
 
     fn require(self, holds: bool, field: &str, reason: String) -> Self {

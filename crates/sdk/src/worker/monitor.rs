@@ -40,7 +40,7 @@ impl Monitor {
     pub fn liveness(&self) -> Result<(), String> {
         let Some(worker) = self.0.lock().upgrade() else { return Ok(()) };
         match worker.stuck.load(Ordering::Relaxed) {
-            stuck if stuck < worker.slots.total().min(worker.host.metrics().num_workers()) => Ok(()),
+            stuck if stuck < worker.slots.total.min(worker.host.metrics().num_workers()) => Ok(()),
             stuck => Err(format!("{stuck} handlers block their threads although they were stopped")),
         }
     }
@@ -64,7 +64,7 @@ pub(super) fn describe(worker: &Shared) -> WorkerInfo {
         started_at: worker.started_at,
         queues: worker.queue_names.iter().map(ToString::to_string).collect(),
         kinds,
-        concurrency: worker.slots.total() as u32,
+        concurrency: worker.slots.total as u32,
         running: runs.len() as u32,
         stopping: worker.stopping.is_cancelled(),
         jobs: jobs.collect(),

@@ -206,7 +206,7 @@ impl Feed {
     /// Waits for `wait`, unless the queue's settings change, the connection drops or the worker stops first.
     async fn unless_changed<T>(&self, policy: &Policy, wait: impl Future<Output = T>) -> Option<T> {
         let changed = async {
-            let mut settings = self.worker.queues.settings().clone();
+            let mut settings = self.worker.queues.settings.clone();
             while self.worker.queues.get(&self.queue).policy == *policy && settings.changed().await.is_ok() {}
         };
         let session = self.reach.as_ref()?.session();

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 const STRIDE: u64 = 1 << 20;
 
 pub(super) struct Slots {
-    total: usize,
+    pub(super) total: usize,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -52,10 +52,6 @@ impl Slots {
             weights.iter().map(|weight| Share { stride: STRIDE / u64::from(*weight), ..Share::default() });
         let state = State { free: total, shares: shares.collect(), clock: 0, is_closed: false };
         Arc::new(Self { total, state: Mutex::new(state), changed: Notify::new() })
-    }
-
-    pub(super) fn total(&self) -> usize {
-        self.total
     }
 
     /// Takes between one and `most` slots. The queue is granted more meanwhile, until it rests.

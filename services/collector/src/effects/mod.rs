@@ -20,7 +20,7 @@ use jetjobs_core::{Error, Result};
 use tokio::time::{Instant, sleep};
 use uuid::{Builder, Uuid};
 
-pub use self::dead_letters::DeadLetters;
+use self::dead_letters::DeadLetters;
 use crate::store::{Chore, Store};
 
 const AT_ONCE: usize = 128;
@@ -30,9 +30,9 @@ const LEFT_OVER_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Effects {
     store: Store,
-    letters: DeadLetters,
+    pub letters: DeadLetters,
     keys: Keys,
-    bodies: Bodies,
+    pub bodies: Bodies,
     streams: Streams,
     link: Link,
     tracer: Tracer,

@@ -12,7 +12,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Database, Executor, PgPool, SqlitePool};
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use super::session::Session;
+use super::session::{self, Session};
 use super::{Error, Result};
 
 /// Connections for queries, beside the one that writes.
@@ -137,10 +137,10 @@ impl Pool {
     }
 
     pub async fn session(&self) -> Result<Session> {
-        Ok(match self {
-            Self::Sqlite(pool) => Session::sqlite(pool.acquire().await?),
-            Self::Postgres(pool) => Session::postgres(pool.acquire().await?),
-        })
+        Ok(Session::new(match self {
+            Self::Sqlite(pool) => session::Connection::Sqlite(pool.acquire().await?),
+            Self::Postgres(pool) => session::Connection::Postgres(pool.acquire().await?),
+        }))
     }
 
     pub async fn close(&self) {

@@ -1,7 +1,5 @@
 //! Pages of jobs, newest first.
 
-use std::fmt;
-
 use jetjobs_core::model::wire::Page;
 use uuid::Uuid;
 
@@ -16,7 +14,8 @@ const READ_AHEAD: usize = 32;
 const FRAME_BYTES: usize = 4;
 
 /// A place in the order of lists. Ids only break ties, since a publisher may bring any UUID.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display("{created_at}_{}", id.simple())]
 pub struct Cursor {
     created_at: i64,
     id: Uuid,
@@ -37,12 +36,6 @@ impl Cursor {
     fn next(self, sql: Sql, limit: usize) -> Sql {
         let sql = sql.push("AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?");
         sql.bind(self.created_at).bind(self.id).bind(limit)
-    }
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}_{}", self.created_at, self.id.simple())
     }
 }
 

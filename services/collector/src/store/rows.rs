@@ -5,7 +5,7 @@ use jetjobs_core::model::wire::{Message, Record, State};
 use uuid::Uuid;
 
 use super::session::Session;
-use super::sql::{Sql, Value};
+use super::sql::Sql;
 use super::{Error, Result};
 
 /// A record must fit a message, with the headers of a dead letter or the cursor of a page.
@@ -25,12 +25,6 @@ pub enum Keep {
     Stray = 5,
     /// The job has been removed, and this row turns its late events away.
     Marker = 6,
-}
-
-impl From<Keep> for Value {
-    fn from(keep: Keep) -> Self {
-        Self::Int(keep as i64)
-    }
 }
 
 #[derive(Default)]
@@ -80,5 +74,5 @@ pub async fn load(session: &mut Session, ids: &[Uuid]) -> Result<Vec<Row>> {
 pub fn oldest(keep: Keep, before: i64, limit: usize) -> Sql {
     let select =
         "SELECT id, since FROM jobs WHERE keep > 0 AND keep = ? AND since < ? ORDER BY since LIMIT ?";
-    Sql::new(select).bind(keep).bind(before).bind(limit)
+    Sql::new(select).bind(keep as i64).bind(before).bind(limit)
 }

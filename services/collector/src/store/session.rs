@@ -25,7 +25,7 @@ pub struct Session {
     is_in_transaction: bool,
 }
 
-enum Connection {
+pub enum Connection {
     Sqlite(PoolConnection<Sqlite>),
     Postgres(PoolConnection<Postgres>),
 }
@@ -36,12 +36,8 @@ pub enum Columns {
 }
 
 impl Session {
-    pub fn sqlite(connection: PoolConnection<Sqlite>) -> Self {
-        Self { connection: Connection::Sqlite(connection), is_waiting: false, is_in_transaction: false }
-    }
-
-    pub fn postgres(connection: PoolConnection<Postgres>) -> Self {
-        Self { connection: Connection::Postgres(connection), is_waiting: false, is_in_transaction: false }
+    pub fn new(connection: Connection) -> Self {
+        Self { connection, is_waiting: false, is_in_transaction: false }
     }
 
     pub fn is_sqlite(&self) -> bool {

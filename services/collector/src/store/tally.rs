@@ -17,7 +17,7 @@ struct Lane {
     states: BTreeMap<State, Change>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, derive_more::AddAssign)]
 struct Change {
     jobs: i64,
     ended: i64,
@@ -39,7 +39,7 @@ impl Tally {
         loop {
             // Not `entry`, which would copy both names for every job.
             if let Some(lane) = self.0.get_mut(&job.queue).and_then(|kinds| kinds.get_mut(&job.kind)) {
-                lane.states.entry(record.state()).or_default().add(change);
+                *lane.states.entry(record.state()).or_default() += change;
                 return lane.number;
             }
             let lane = Lane { number: lane_number(&job.queue, &job.kind), states: BTreeMap::new() };
@@ -64,7 +64,7 @@ impl Tally {
     fn by_queue(&self) -> BTreeMap<(&str, State), Change> {
         let mut sums = BTreeMap::<_, Change>::new();
         for (_, state, queue, _, change) in self.changes() {
-            sums.entry((queue, state)).or_default().add(change);
+            *sums.entry((queue, state)).or_default() += change;
         }
         sums
     }
@@ -82,13 +82,6 @@ impl Tally {
         let add = "ON CONFLICT (queue, state)
             DO UPDATE SET jobs = counts.jobs + excluded.jobs, total = counts.total + excluded.total";
         session.insert("INSERT INTO counts VALUES", counts, add).await.map(drop)
-    }
-}
-
-impl Change {
-    fn add(&mut self, other: Self) {
-        self.jobs += other.jobs;
-        self.ended += other.ended;
     }
 }
 

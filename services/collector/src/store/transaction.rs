@@ -64,8 +64,8 @@ impl Transaction {
         let lane = if is_marker(record) { 0 } else { self.tally.add(record, 1) };
         let (state, encoded) = (record.state().into(), record.encode_to_vec());
         if encoded != *old || (keep == Keep::Live) != *is_live {
-            let (id, created_at) = ((*id).into(), job.created_at.into());
-            self.jobs.push([id, lane.into(), state, created_at, keep.into(), since.into(), encoded.into()]);
+            let (id, created_at, keep) = ((*id).into(), job.created_at.into(), (keep as i64).into());
+            self.jobs.push([id, lane.into(), state, created_at, keep, since.into(), encoded.into()]);
         }
     }
 
@@ -85,7 +85,8 @@ impl Transaction {
 
     /// Those of `ids` that are under that rule, and older than `before`.
     pub async fn older_among(&mut self, ids: &[Uuid], keep: Keep, before: i64) -> Result<Vec<Uuid>> {
-        let select = || Sql::new("SELECT id FROM jobs WHERE keep = ? AND since < ?").bind(keep).bind(before);
+        let select =
+            || Sql::new("SELECT id FROM jobs WHERE keep = ? AND since < ?").bind(keep as i64).bind(before);
         self.among(ids, |_| select()).await
     }
 

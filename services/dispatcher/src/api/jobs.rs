@@ -186,7 +186,7 @@ impl Api {
     pub(super) async fn show(&self, record: Record) -> Result<Response> {
         let payload = record.job.as_ref().and_then(|job| job.payload.as_ref());
         let bodies = payload.into_iter().chain(&record.result).filter(|body| body.is_json());
-        let size = bodies.map(wire::Body::size).fold(0, u64::saturating_add).min(self.memory.total());
+        let size = bodies.map(wire::Body::size).fold(0, u64::saturating_add).min(self.memory.total);
         let share = self.memory.share(size).await?;
         let job = self.handles()?.bodies.describe(record).await?;
         Ok(json_response(share.attach(to_json(&job, size))))

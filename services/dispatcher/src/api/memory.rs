@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub(super) struct Memory {
     units: Arc<Semaphore>,
-    bytes: u64,
+    pub(super) total: u64,
 }
 
 /// A part of the bound, given back on drop.
@@ -28,12 +28,8 @@ pub(super) struct Share {
 impl Memory {
     pub(super) fn new(config: &Config) -> Self {
         // A job with the largest payload and result must be readable, whatever is configured.
-        let bytes = config.http.body_memory.0.max(config.limits.body.0.saturating_mul(2) + 4 * UNIT);
-        Self { units: Arc::new(Semaphore::new(units(bytes) as usize)), bytes }
-    }
-
-    pub(super) fn total(&self) -> u64 {
-        self.bytes
+        let total = config.http.body_memory.0.max(config.limits.body.0.saturating_mul(2) + 4 * UNIT);
+        Self { units: Arc::new(Semaphore::new(units(total) as usize)), total }
     }
 
     pub(super) fn empty_share(&self) -> Share {
@@ -42,7 +38,7 @@ impl Memory {
 
     /// Takes a share all at once, waiting a moment if there is no room.
     pub(super) async fn share(&self, bytes: u64) -> Result<Share> {
-        let acquire = Arc::clone(&self.units).acquire_many_owned(units(bytes.min(self.bytes)));
+        let acquire = Arc::clone(&self.units).acquire_many_owned(units(bytes.min(self.total)));
         match tokio::time::timeout(PATIENCE, acquire).await {
             Ok(Ok(taken)) => Ok(Share { memory: self.clone(), taken: Some(taken) }),
             _ => Err(exhausted()),

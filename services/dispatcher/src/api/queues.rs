@@ -73,7 +73,7 @@ pub(super) async fn remove(api: Shared, Name(name): Name) -> Result<StatusCode> 
 
 /// Every queue. It fails only if the broker says nothing about any of them.
 pub(super) async fn survey(handles: &Handles) -> Result<Vec<Queue>> {
-    let queues = handles.queues.settings().borrow().queues.clone();
+    let queues = handles.queues.settings.borrow().queues.clone();
     let loads = join_all(queues.keys().map(|name| load(handles.queues.consumer(name))));
     let (loads, workers) = tokio::join!(loads, handles.roster.workers());
     if let (Some(Err(error)), true) = (loads.first(), loads.iter().all(Result::is_err)) {
@@ -96,7 +96,7 @@ async fn load(consumer: Consumer) -> jetjobs_core::Result<Option<Load>> {
     let Some(info) = consumer.info().await? else { return Ok(None) };
     let oldest = match info.num_pending {
         0 => None,
-        _ => consumer.stream().next(consumer.filter(), info.delivered.stream_seq + 1).await?,
+        _ => consumer.stream.next(&consumer.filter, info.delivered.stream_seq + 1).await?,
     };
     Ok(Some(Load {
         ready: info.num_pending,

@@ -107,10 +107,10 @@ impl Backstop {
             let settled = self.settled_before.insert(info.name, settled).unwrap_or(0).min(settled);
             let mut sequence = 1;
             for _ in 0..MOVES_PER_SWEEP {
-                let message = consumer.stream().next(consumer.filter(), sequence).await?;
+                let message = consumer.stream.next(&consumer.filter, sequence).await?;
                 let Some(message) = message.filter(|message| message.sequence <= settled) else { break };
                 sequence = message.sequence + 1;
-                self.move_on(consumer.stream(), message, 1).await?;
+                self.move_on(&consumer.stream, message, 1).await?;
             }
         }
         Ok(())

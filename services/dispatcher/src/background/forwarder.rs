@@ -74,7 +74,7 @@ impl Forwarder {
         let session = self.link.session();
         shutdown.run_until_cancelled(self.consumer.reconcile()).await.transpose()?;
         // The broker may have been killed just before now. A replicated stream forgets nothing.
-        let stream = self.consumer.stream().info().await?;
+        let stream = self.consumer.stream.info().await?;
         let mut in_doubt = if stream.config.num_replicas > 1 { 0 } else { MOST_FORGOTTEN };
         self.condition.clear();
         let mut puller = self.consumer.puller();

@@ -8,4 +8,4 @@ mod overdue;
 mod sweep;
 
 pub(crate) use forwarder::Forwarder;
-pub(crate) use sweep::Sweeper;
+pub(crate) use sweep::sweep;

@@ -46,11 +46,8 @@ impl Limits {
             ("storage", self.storage.0, any),
             ("body", self.body.0, 1 << 30),
         ];
-        match bounds.into_iter().find(|(_, value, max)| !(1..=*max).contains(value)) {
-            Some((field, value, max)) => {
-                Err(Error::invalid(field, format!("{value} is not between 1 and {max}")))
-            }
-            None => Ok(()),
-        }
+        let wrong = bounds.into_iter().find(|(_, value, max)| !(1..=*max).contains(value));
+        let Some((field, value, max)) = wrong else { return Ok(()) };
+        Err(Error::invalid(field, format!("{value} is not between 1 and {max}")))
     }
 }

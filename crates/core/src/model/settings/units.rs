@@ -38,13 +38,10 @@ impl FromStr for Period {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(DAY_MS, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
         match self.0.as_millis() {
             0 => f.write_str("0s"),
-            ms => in_largest_unit(
-                f,
-                ms,
-                &[(DAY_MS, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")],
-            ),
+            ms => in_largest_unit(f, ms, &units),
         }
     }
 }

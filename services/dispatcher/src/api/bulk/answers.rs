@@ -54,7 +54,7 @@ impl Answers {
     /// No answers yet, and the response body that will take them.
     pub(super) fn new(memory: &Memory) -> (Self, impl Stream<Item = Result<Bytes, Infallible>> + use<>) {
         let (batches, mut waiting) = mpsc::unbounded_channel::<Batch>();
-        let limit = memory.total() / PART_OF_MEMORY;
+        let limit = memory.total / PART_OF_MEMORY;
         let unread = watch::Sender::new(Unread { bytes: 0, limit, share: memory.empty_share(), fits: true });
         let answers = Self { batches, unread: unread.clone(), last_refusal: None };
         let body = stream::poll_fn(move |cx| {
