@@ -24,9 +24,17 @@ class BenchError(Exception):
     """A measurement could not be made."""
 
 
+PORTS_GIVEN: set[int] = set()
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Never the same one twice: the system would give it again until its server listens."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = int(listener.getsockname()[1])
+        if port not in PORTS_GIVEN:
+            PORTS_GIVEN.add(port)
+            return port
 
 
 def is_listening(port: int) -> bool:

@@ -16,15 +16,13 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection to one JetStream domain. Its requests fail fast while the server is away. Clones share it.
 #[derive(Clone, Debug)]
-pub struct JetStream {
-    shared: Arc<Shared>,
-    domain: Option<Arc<str>>,
-}
+pub struct JetStream(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
     link: Link,
-    confirmations: Confirmations,
+    confirmations: Arc<Confirmations>,
+    domain: Option<String>,
 }
 
 /// What a list request found.
@@ -40,28 +38,29 @@ impl JetStream {
         let link = Link::open(login, program).await?;
         let confirmations = Confirmations::start(&link).await;
         let confirmations = confirmations.map_err(|error| ConnectError::Unreachable(error.to_string()))?;
-        Ok(Self { shared: Arc::new(Shared { link, confirmations }), domain: None })
+        Ok(Self(Arc::new(Shared { link, confirmations: confirmations.into(), domain: None })))
     }
 
     pub fn link(&self) -> &Link {
-        &self.shared.link
+        &self.0.link
     }
 
     /// The same connection, addressed to a domain such as a leaf node's; with none, to the server at its other end.
     pub fn in_domain(&self, domain: Option<&str>) -> Self {
-        Self { shared: Arc::clone(&self.shared), domain: domain.map(Arc::from) }
+        let (link, confirmations) = (self.0.link.clone(), Arc::clone(&self.0.confirmations));
+        Self(Arc::new(Shared { link, confirmations, domain: domain.map(str::to_owned) }))
     }
 
     pub(crate) fn client(&self) -> &Client {
-        &self.shared.link.client
+        &self.0.link.client
     }
 
     pub(crate) fn confirmations(&self) -> &Confirmations {
-        &self.shared.confirmations
+        &self.0.confirmations
     }
 
     pub(crate) fn api_subject(&self, operation: &str) -> String {
-        match &self.domain {
+        match &self.0.domain {
             Some(domain) => format!("$JS.{domain}.API.{operation}"),
             None => format!("$JS.API.{operation}"),
         }

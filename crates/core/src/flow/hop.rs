@@ -18,16 +18,22 @@ use crate::{Error, Result, crash};
 const USUAL_ID_BYTES: usize = 56;
 
 /// What must be stored before a message may be acked. The default is nothing.
+///
+/// Its parts are boxed, since a job's future holds it: one of over a kilobyte is slow to allocate.
 #[derive(Debug, Default)]
 pub struct Hop {
-    pub event: Option<Event>,
+    pub event: Option<Box<Event>>,
     /// Its next copy, unless it has ended.
-    pub next: Option<Job>,
+    pub next: Option<Box<Job>>,
 }
 
 impl Hop {
     pub fn end(event: Event) -> Self {
-        Self { event: Some(event), next: None }
+        Self { event: Some(event.into()), next: None }
+    }
+
+    pub fn to(next: Job, event: Event) -> Self {
+        Self { next: Some(next.into()), ..Self::end(event) }
     }
 
     /// Returns a copy that was not started to its queue, after `wait`. The event lets another worker finish this.
@@ -35,7 +41,7 @@ impl Hop {
         let next = next::put_back(&job, delivery, time::now(), wait);
         let (state, run_at) =
             if next.must_wait() { (State::Scheduled, next.ready_at) } else { (State::Queued, 0) };
-        Self { event: Some(Event { delivery, run_at, ..Event::new(job, state) }), next: Some(next) }
+        Self::to(next, Event { delivery, run_at, ..Event::new(job, state) })
     }
 
     /// What is left to do for a copy that was dealt with before. Nothing, if it is to be run.
@@ -43,12 +49,11 @@ impl Hop {
         match leftover(record, job, delivery, time::now()) {
             Leftover::Run => None,
             // The history still hears of the leases that were lost on it.
-            Leftover::Ack => {
-                let event =
-                    (delivery > 1).then(|| Event { delivery, ..Event::new(job.clone(), State::Queued) });
-                Some(Self { event, next: None })
+            Leftover::Ack if delivery > 1 => {
+                Some(Self::end(Event { delivery, ..Event::new(job.clone(), State::Queued) }))
             }
-            Leftover::Publish(next) => Some(Self { event: None, next: Some(*next) }),
+            Leftover::Ack => Some(Self::default()),
+            Leftover::Publish(next) => Some(Self { event: None, next: Some(next) }),
         }
     }
 }

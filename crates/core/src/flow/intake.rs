@@ -31,7 +31,7 @@ pub struct Intake {
 pub enum Prepared {
     Job(Box<Job>),
     /// It is undecodable, cancelled, not due yet, or a resend's second copy.
-    Diverted(Box<Hop>),
+    Diverted(Hop),
 }
 
 impl Intake {
@@ -53,7 +53,7 @@ impl Intake {
         let mut job = match decoded {
             Ok(job) => Box::new(job),
             Err(error) => {
-                return Ok(Prepared::Diverted(Box::pin(self.reject(delivery, &error)).await?.into()));
+                return Ok(Prepared::Diverted(Box::pin(self.reject(delivery, &error)).await?));
             }
         };
         // Anyone can publish a message so large that no event could carry it.
@@ -64,12 +64,12 @@ impl Intake {
         } else if job.unclaimed && !Box::pin(self.claims.take(&job, delivery.sequence)).await? {
             Hop::default()
         } else if !is_envelope && job.must_wait() {
-            Hop { next: Some(next::step(&job)), event: Some(Event::accepted(*job)) }
+            Hop::to(next::step(&job), Event::accepted(*job))
         } else {
             job.unclaimed = false;
             return Ok(Prepared::Job(job));
         };
-        Ok(Prepared::Diverted(Box::new(hop)))
+        Ok(Prepared::Diverted(hop))
     }
 
     /// The hop that dead-letters a message which no worker will get: a job as itself, anything else as `undecodable`.

@@ -51,13 +51,14 @@ async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
             {
                 event.run = event.job.as_ref().map(|job| job.lost_run(0));
             }
-            Box::pin(message.settle(*hop, false)).await;
+            Box::pin(message.settle(hop, false)).await;
             return Ok(());
         }
     };
     let may_be_repeat = count > 1 || doubt != Doubt::None;
-    if may_be_repeat && let Some(hop) = Box::pin(left_over(worker, &job, count)).await {
-        Box::pin(message.settle(*hop, false)).await;
+    let left_over = async || Hop::left_over(&worker.spent.ask(&job).await, &job, count);
+    if may_be_repeat && let Some(hop) = Box::pin(left_over()).await {
+        Box::pin(message.settle(hop, false)).await;
         return Ok(());
     }
     if is_forgotten {
@@ -74,10 +75,6 @@ async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
         Some(slot) => start(message, job, slot, may_be_repeat).await,
     }
     Ok(())
-}
-
-async fn left_over(worker: &Shared, job: &Job, delivery: u32) -> Option<Box<Hop>> {
-    Hop::left_over(&worker.spent.ask(job).await, job, delivery).map(Box::new)
 }
 
 async fn on_probation(message: Box<InHand>, job: Box<Job>, slot: Slot) -> Result<()> {

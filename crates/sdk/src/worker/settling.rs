@@ -75,7 +75,7 @@ impl InHand {
     /// Whether a job that has not been started is still ours. A broker that was killed may have forgotten
     /// the delivery, and would confirm our renewals while it gives the job to another worker.
     pub(super) fn may_start(&self) -> bool {
-        if self.reach().is_some_and(|reach| reach.may_be_forgotten()) {
+        if self.reach.lock().as_ref().is_some_and(|reach| reach.may_be_forgotten()) {
             self.lease.lapse();
         }
         self.lease.is_valid()
@@ -93,7 +93,7 @@ impl InHand {
         {
             return self.lease.settled();
         }
-        let abandoned = Box::new(self.hop_for(run, finish, Verdict::Abandon).event.unwrap_or_default());
+        let abandoned = self.hop_for(run, finish, Verdict::Abandon).event.unwrap_or_default();
         drop(self.lease);
         let _ = Box::pin(persist("reporting a lost lease", || self.worker.mover.record(&abandoned))).await;
     }
@@ -144,7 +144,7 @@ impl InHand {
     }
 
     fn hop_for(&self, run: &Run, finish: &Finish, verdict: Verdict) -> Hop {
-        let mut event = self.event(run, verdict.state());
+        let mut event = Box::new(self.event(run, verdict.state()));
         if let Some(record) = &mut event.run {
             record.finished_at = finish.at;
             record.set_outcome(finish.ending.outcome(verdict));
@@ -158,7 +158,7 @@ impl InHand {
             Verdict::Succeed => event.result.clone_from(&finish.result),
             Verdict::Dead(reason) => event.set_dead_reason(reason),
             Verdict::Again { wait, state } => {
-                let next = next.insert(next::after_run(&run.job, state, finish.at, wait));
+                let next = next.insert(Box::new(next::after_run(&run.job, state, finish.at, wait)));
                 event.run_at = if state == State::Queued { 0 } else { next.ready_at };
             }
             Verdict::Cancel | Verdict::Abandon => {}

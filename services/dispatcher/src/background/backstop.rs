@@ -134,7 +134,7 @@ impl Backstop {
 
     async fn requeue(&self, delivery: &Delivery) -> Result<()> {
         let mut hop = match self.forwarder.intake.prepare(delivery).await? {
-            Prepared::Diverted(hop) => *hop,
+            Prepared::Diverted(hop) => hop,
             Prepared::Job(job) => {
                 // A server that is killed between an ack and its removal leaves a message whose work is done.
                 let record = self.queries.find(job.uuid(), true).await?.unwrap_or_default();

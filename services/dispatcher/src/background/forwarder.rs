@@ -132,7 +132,7 @@ impl Forwarder {
             Ok(job) => {
                 self.tracer.waited("delay", &job, &trace::of(&job), job.made_at());
                 let next = next::due(&job, time::now());
-                Hop { event: Some(Event::new(next.clone(), State::Queued)), next: Some(next) }
+                Hop::to(next.clone(), Event::new(next, State::Queued))
             }
         };
         self.mover.hop(&mut hop, &delivery.receipt).await
