@@ -1,6 +1,8 @@
 # One image holds the three services and the CLI. Its context is the repository's root.
 
 FROM rust:1.95-slim-bookworm AS build
+# "off" builds in about two thirds of the time, and runs a few percent slower.
+ARG CARGO_PROFILE_RELEASE_LTO=thin
 WORKDIR /src
 COPY . .
 # The caches keep the dependencies compiled. Cargo goes by modification times and every checkout shares

@@ -101,7 +101,7 @@ def built(*overlays: str) -> Iterator[Stack]:
     stack = Stack(*overlays)
     try:
         with step("the image builds"):
-            stack.compose("build", show=True)
+            stack.compose("build", "--build-arg", "CARGO_PROFILE_RELEASE_LTO=off", show=True)
         yield stack
     except Exception:
         stack.compose("ps", "--all", show=True)
