@@ -1,7 +1,10 @@
 //! Accidents that take the broker's memory of a delivery, or of a message's id.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use jetjobs_core::lifecycle::next;
+use jetjobs_core::model::wire::{CONTENT_TYPE, ENVELOPE, Job, Message};
 use jetjobs_tests::*;
 
 const JOBS: usize = 900;
@@ -96,6 +99,23 @@ async fn jobs_that_fell_due_with_no_dispatcher_do_not_wait_for_a_collector() {
     rig.spawn(Service::recorder()).await;
     rig.restart(dispatcher).await;
     rig.started(id, 1).await;
+}
+
+#[tokio::test]
+async fn a_copy_that_was_put_back_after_a_lost_lease_is_dropped_if_its_job_has_ended() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let id = api.submit(job([Act::Succeed])).await;
+    let inbox = rig.stream("job-inbox").await;
+    let first = Job::decode(inbox.message(1).await.unwrap().unwrap().payload).unwrap();
+    rig.start(Service::recorder()).await;
+    api.ended(id).await;
+
+    // What a worker makes of a redelivery that it cannot start, while no collector answers.
+    let copy = next::put_back(&first, 2, 0, Duration::ZERO).encode_to_vec();
+    inbox.publish("jobs.inbox.default".into(), &[(CONTENT_TYPE, ENVELOPE)], copy.into()).await.unwrap();
+    rig.verify().await;
+    assert_eq!(rig.runs().len(), 1);
 }
 
 async fn forward_twice(runs_in_between: bool) -> (Rig, Api) {

@@ -55,7 +55,7 @@ async fn run(message: Box<InHand>, slot: Option<Slot>) -> Result<()> {
             return Ok(());
         }
     };
-    let may_be_repeat = count > 1 || doubt != Doubt::None;
+    let may_be_repeat = count > 1 || job.lost_leases > 0 || doubt != Doubt::None;
     let left_over = async || Hop::left_over(&worker.spent.ask(&job).await, &job, count);
     if may_be_repeat && let Some(hop) = Box::pin(left_over()).await {
         Box::pin(message.settle(hop, false)).await;
