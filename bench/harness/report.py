@@ -8,7 +8,7 @@ from .scenarios import Scenario
 from .targets import Check, Medians
 
 RATES = {"submit", "drain", "in_turn", "overlapped", "end_to_end"}
-UNITS = {"mb": "MB", "idle": "% CPU"}
+UNITS = {"mb": "MB", "idle": "% CPU", "share": "% of slot time"}
 WIDTH = 110
 
 

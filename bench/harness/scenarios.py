@@ -8,6 +8,7 @@ from .history import SAMPLE_SIZE
 from .pipeline import CONCURRENCY, PEER_CONCURRENCY, RESIDENT_PROCESSES, Setup
 from .python import Workers
 from .trials import COPIES, IDLE_SECONDS, SYSTEMS, Trial
+from .turns import SHARED_SECONDS, Mix
 from .waiting import WATCHED_SECONDS
 
 GROUND_RULES = f"""\
@@ -64,6 +65,10 @@ def in_python(system: str, measure: str, jobs: int, workers: Workers, kind: str 
 
 def synced(rows: dict[str, Trial]) -> dict[str, Trial]:
     return rows | suffixed({label: replace(row, setup=SHIPPED) for label, row in rows.items()}, "synced")
+
+
+def at_gate(measure: str, jobs: int, mix: Mix, kind: str = "echo", payload: int | str = 100) -> Trial:
+    return Trial("jetjobs", measure, jobs, SHIPPED, kind, payload, mix=mix)
 
 
 SOLO = "--pool solo --prefetch-multiplier 100"
@@ -192,6 +197,43 @@ SCENARIOS = {
         },
         ("end_to_end",),
         targets.handlers,
+    ),
+    "turns": Scenario(
+        "Held jobs with the shipped settings, submitted in one request while they are worked.",
+        {
+            "Plain": at_gate("bulk", 200_000, Mix()),
+            "1,000 tenants": at_gate("bulk", 200_000, Mix(tenants=1000)),
+            "100,000 tenants": at_gate("bulk", 200_000, Mix(tenants=100_000)),
+            "1,000 keys": at_gate("bulk", 200_000, Mix(keys=1000)),
+            "100,000 keys": at_gate("bulk", 200_000, Mix(keys=100_000)),
+            "One key": at_gate("bulk", 2000, Mix(keys=1)),
+        },
+        RATES,
+        targets.turns,
+    ),
+    "newcomers": Scenario(
+        "From acceptance to start, for the one job of a new tenant behind another's backlog. Shipped settings.",
+        {
+            "Behind empty jobs": at_gate("newcomers", 200_000, Mix(tenants=1)),
+            "Behind jobs of 50 ms": at_gate("newcomers", 200_000, Mix(tenants=1), "sleep", '{"for":"50ms"}'),
+        },
+        ("newcomers", "median_ms", "p99_ms"),
+        targets.newcomers,
+        rounds=1,
+    ),
+    "shares": Scenario(
+        f"Two busy tenants for {SHARED_SECONDS} s, with the shipped settings.",
+        {f"{ms} and {10 * ms} ms": at_gate("shares", 0, Mix(tenants=2), payload=ms) for ms in (10, 100)},
+        ("share.short", "share.long"),
+        targets.shares,
+        rounds=1,
+    ),
+    "held": Scenario(
+        "Peak memory with a million jobs at the gate, of 100,000 tenants and with 500,000 ordering keys.",
+        {"jetjobs": at_gate("memory", 1_000_000, Mix(tenants=100_000, keys=500_000))},
+        MEMORY,
+        targets.held,
+        rounds=1,
     ),
     "python": Scenario(
         "Python functions that return their argument, submitted in bulk while they are worked.",

@@ -12,15 +12,25 @@ POLL_SECONDS = 0.05
 
 
 def measure(pipeline: Pipeline, jobs: int, payload: str) -> dict[str, float]:
-    """Submits them in one request, and stops the clock when the last result is stored."""
     lines = [f'{{"kind":"echo","queue":"{queue}","payload":{payload}}}\n' for queue in pipeline.queues]
-    body = "".join(itertools.islice(itertools.cycle(lines), jobs)).encode()
-    began = time.monotonic()
+    return run_all(pipeline, "".join(itertools.islice(itertools.cycle(lines), jobs)).encode())
+
+
+def submit(pipeline: Pipeline, body: bytes) -> int:
+    """Gives the number of jobs."""
+    jobs = body.count(b"\n")
     with urllib.request.urlopen(f"{pipeline.url}/v1/jobs/bulk", body, RUN_SECONDS) as answer:
         answers = answer.read()
-    submitted = time.monotonic()
     if answers.count(b'"id"') != jobs:
         raise BenchError(f"not all of {jobs} jobs were accepted: {json.loads(answers.splitlines()[-1])}")
+    return jobs
+
+
+def run_all(pipeline: Pipeline, body: bytes) -> dict[str, float]:
+    """Submits the jobs in one request, and stops the clock when the last result is stored."""
+    began = time.monotonic()
+    jobs = submit(pipeline, body)
+    submitted = time.monotonic()
     while pipeline.stats("counts")["succeeded"] < jobs:
         if time.monotonic() > began + RUN_SECONDS:
             raise BenchError(f"not all of {jobs} jobs have succeeded: {pipeline.stats('counts')}")

@@ -119,6 +119,30 @@ def handlers(rows: Medians) -> Iterator[Check]:
     return share(rows, "Resident", "Command", ("at least", 200))
 
 
+def turns(rows: Medians) -> Iterator[Check]:
+    yield from share(rows, "1,000 tenants", "Plain", ("at least", 50))
+    yield from share(rows, "1,000 keys", "Plain", ("at least", 33.4))
+    for sort in ("tenants", "keys"):
+        yield from share(rows, f"100,000 {sort}", f"1,000 {sort}", ("at least", 80))
+    if "One key" in rows:
+        yield Check("One key", rows["One key"]["end_to_end"], "/s", ("at least", 200))
+
+
+def newcomers(rows: Medians) -> Iterator[Check]:
+    for row, figures in rows.items():
+        yield Check(f"{row}, p99", figures["p99_ms"], " ms", ("under", 250))
+
+
+def shares(rows: Medians) -> Iterator[Check]:
+    for row, figures in rows.items():
+        yield Check(f"{row}: the smaller share", min(figures.values()), "%", ("at least", 40))
+
+
+def held(rows: Medians) -> Iterator[Check]:
+    for figures in rows.values():
+        yield Check("Peak memory of the collector", figures["mb.collector"], " MB", ("under", 200))
+
+
 def python(rows: Medians) -> Iterator[Check]:
     for row, figures in rows.items():
         alike = (other for other in rows if other.endswith("synced") == row.endswith("synced"))

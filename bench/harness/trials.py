@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from . import history, python, servers, spread, tools, waiting
+from . import history, python, servers, spread, tools, turns, waiting
 from .pipeline import PEER_CONCURRENCY, SERVICES, Pipeline, Setup
 from .processes import BenchError, Command, Lab, new_lab, output_of
 from .span_sink import span_sink
@@ -26,6 +26,7 @@ PEER_SERVERS = {"limit": servers.nats, "bullmq": servers.redis, "river": servers
 IDLE_SECONDS = 20
 # Of the jobs in the store that is read, one in so many has really been run.
 COPIES = 50
+DEFAULT_SLOTS = 16
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Trial:
     stored: int = 0
     # With these, `measure` is one of those of bench/python/load.py.
     python_workers: python.Workers | None = None
+    # With this, `measure` is `bulk`, `newcomers`, `shares` or `memory`.
+    mix: turns.Mix | None = None
 
     def run(self, options: Options, name: str) -> Figures:
         jobs = scaled(self.jobs, options.scale)
@@ -70,6 +73,9 @@ class Trial:
             if self.measure in ("queued", "delayed"):
                 delays = {"0s": jobs} if self.measure == "queued" else {"0s": jobs // 2, "1d": jobs // 2}
                 return waiting.measure(pipeline, delays, options.scale)
+            if self.mix:
+                with profile(lab, options, name):
+                    return self.at_gate(pipeline, self.mix, jobs)
             ids = self.fill(pipeline, scaled(self.stored, options.scale)) if self.stored else None
             if self.measure == "reads":
                 return figures_of([*self.command("reads", pipeline, jobs), "--ids", str(ids)])
@@ -85,6 +91,14 @@ class Trial:
                 raise BenchError("tracing was on, but no span arrived")
             figures["span_bytes"] = sum(sink.export_sizes) / jobs
         return figures
+
+    def at_gate(self, pipeline: Pipeline, mix: turns.Mix, jobs: int) -> Figures:
+        lines = mix.lines(jobs, self.kind, self.payload_text())
+        if self.measure == "bulk":
+            return observe(pipeline.lab, turns.prepare(pipeline, mix, lines), jobs)
+        if self.measure == "shares":
+            return turns.shares(pipeline, int(self.payload), DEFAULT_SLOTS)
+        return {"newcomers": turns.newcomers, "memory": turns.memory}[self.measure](pipeline, lines)
 
     def payload_text(self) -> str:
         return filler(self.payload) if isinstance(self.payload, int) else self.payload

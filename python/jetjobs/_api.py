@@ -11,7 +11,7 @@ import httpx
 
 from . import _lines, _tracing
 from ._exceptions import Error, Refused, Unavailable
-from ._job import Raw
+from ._job import Raw, running
 from ._transport import Request, Steps, Transport
 
 _TRANSIENT = (408, 429, 502, 503, 504)
@@ -24,7 +24,9 @@ _BULK_BYTES = 900_000
 
 def job_line(fields: Mapping[str, object], payload: bytes) -> bytes:
     """Every job gets a key, so that sending it again never makes a second job."""
-    head = _lines.encode({"key": os.urandom(16).hex(), **fields})
+    parent = running.get()
+    tenant = parent.tenant if parent else os.environ.get("JETJOBS_TENANT")
+    head = _lines.encode({"key": os.urandom(16).hex(), **({"tenant": tenant} if tenant else {}), **fields})
     return b'%b,"payload":%b}' % (head[:-1], payload)
 
 
@@ -38,7 +40,8 @@ class Api:
         return str(self._read(answer.content, "id")["id"])
 
     def submit_many(self, lines: Sequence[bytes], ids: list[str | None]) -> Steps[None]:
-        """Fills in `ids` as far as it comes. A job that is refused holds up no other."""
+        """Fills in `ids` as far as it comes. A job that is refused holds up no other, and those
+        that are sent again keep their order."""
         refusal = None
         for places in _portions(lines):
             tries = _Tries(self._patience)

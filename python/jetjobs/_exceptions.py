@@ -66,7 +66,8 @@ class JobFailed(Error):
     def __str__(self) -> str:
         status = self.status
         reason = f" ({status.dead_reason}): {status.error}" if status.dead_reason else ""
-        return f"job {status.id} is {status.state}{reason}"
+        replaced = f": job {status.replaced_by} has replaced it" if status.replaced_by else ""
+        return f"job {status.id} is {status.state}{reason}{replaced}"
 
 
 def _seconds(time: float | timedelta) -> float:

@@ -29,7 +29,7 @@ class Status:
     """Where a job stands."""
 
     id: str
-    #: `scheduled`, `queued`, `running`, `retrying`, `succeeded`, `dead` or `cancelled`.
+    #: `scheduled`, `waiting`, `queued`, `running`, `retrying`, `succeeded`, `dead` or `cancelled`.
     state: str
     #: What its handler last reported, from 0 to 1, and in what words.
     progress: float | None
@@ -37,6 +37,10 @@ class Status:
     #: What made it dead or has it retrying, with the traceback.
     error: str | None
     dead_reason: str | None
+    #: What it is waiting for, while it is held.
+    waiting_for: str | None
+    #: The later job of its burst, for which it was cancelled.
+    replaced_by: str | None
 
     @property
     def has_ended(self) -> bool:
@@ -108,7 +112,8 @@ class Handle(Generic[R_co]):
             if _status(job).has_ended:
                 return job
             if time.monotonic() >= deadline:
-                warning = f": {job['warning']}" if job.get("warning") else ""
+                why = job.get("warning") or (job.get("waiting_for") and f"it waits for {job['waiting_for']}")
+                warning = f": {why}" if why else ""
                 raise TimeoutError(f"job {self.id} is still {job['state']} after {timeout} s{warning}")
 
 
@@ -129,4 +134,6 @@ def _status(job: dict[str, Any]) -> Status:
         progress.get("message"),
         job["error"],
         job["dead_reason"],
+        job.get("waiting_for"),
+        job.get("replaced_by"),
     )

@@ -43,6 +43,7 @@ class Job:
         self.id: str = fields["id"]
         self.kind: str = fields["kind"]
         self.queue: str = fields["queue"]
+        self.tenant: str | None = fields.get("tenant")
         self.attempt: int = fields["attempt"]
         self.traceparent: str | None = fields["traceparent"]
         self.tracestate: str | None = fields["tracestate"]
@@ -113,6 +114,8 @@ class Batch(Job):
     def __init__(self, jobs: Sequence[Job]) -> None:
         super().__init__(jobs[0]._fields, jobs[0]._json, jobs[0]._send)
         self._jobs = jobs
+        if any(job.tenant != self.tenant for job in jobs):
+            self.tenant = None
 
     @property
     def deadline(self) -> datetime:

@@ -7,6 +7,9 @@ from typing import Any, TypedDict
 #: Seconds, a `timedelta`, or text such as "5m".
 Duration = float | timedelta | str
 
+#: `for` and `at_most` are durations.
+Debounce = TypedDict("Debounce", {"key": str, "for": Duration, "at_most": Duration}, total=False)
+
 
 class Defaults(TypedDict, total=False):
     """What a kind can set for all its jobs."""
@@ -15,6 +18,8 @@ class Defaults(TypedDict, total=False):
     max_attempts: int
     timeout: Duration
     backoff: Sequence[Duration] | Mapping[str, Duration]
+    priority: int
+    expires: Duration | datetime
 
 
 class Options(Defaults, total=False):
@@ -23,6 +28,9 @@ class Options(Defaults, total=False):
     key: str
     delay: Duration
     run_at: datetime
+    tenant: str
+    ordering_key: str
+    debounce: Debounce
 
 
 def as_fields(options: Mapping[str, Any], allowed: type) -> dict[str, object]:
@@ -48,8 +56,19 @@ def _backoff(waits: Sequence[Duration] | Mapping[str, Duration] | Duration) -> o
     )
 
 
+def _expires(when: Duration | datetime) -> str:
+    return str(when) if isinstance(when, datetime) else duration(when)
+
+
+def _debounce(debounce: Mapping[str, Any]) -> object:
+    if not isinstance(debounce, Mapping):
+        raise TypeError('debounce must be a mapping such as {"key": "doc-17", "for": "5s"}')
+    times = {name: duration(debounce[name]) for name in ("for", "at_most") if debounce.get(name) is not None}
+    return {**debounce, **times}
+
+
 def _same(value: object) -> object:
     return value
 
 
-_CONVERSIONS: dict[str, Any] = {"timeout": duration, "delay": duration, "backoff": _backoff, "run_at": str}
+_CONVERSIONS: dict[str, Any] = {"timeout": duration, "delay": duration, "backoff": _backoff, "run_at": str, "expires": _expires, "debounce": _debounce}

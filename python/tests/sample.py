@@ -46,6 +46,12 @@ async def connect():
     note("startup", os.getpid())
 
 
+@app.job
+def whose(ask_a_child: bool) -> str | None:
+    job = jetjobs.current()
+    return whose.options(queue=job.queue).submit(False).result() if ask_a_child else job.tenant
+
+
 @app.on_shutdown
 def disconnect():
     note("shutdown", os.getpid())

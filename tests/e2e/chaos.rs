@@ -8,7 +8,18 @@ use jetjobs_tests::check::{Mishap, Report};
 
 fn plan(seed: u64, store: Store) -> Plan {
     let lease = Duration::from_secs(4);
-    Plan { seed, jobs: 1000, faults: 12, accidents: Vec::new(), nodes: 1, is_synced: false, store, lease }
+    Plan {
+        seed,
+        jobs: 1000,
+        faults: 12,
+        accidents: Vec::new(),
+        ordering_keys: 0,
+        only_kills: false,
+        nodes: 1,
+        is_synced: false,
+        store,
+        lease,
+    }
 }
 
 async fn run(plan: Plan) -> Report {
@@ -62,4 +73,15 @@ async fn three_nodes() {
 #[ignore = "needs Postgres: set JETJOBS_TEST_POSTGRES"]
 async fn two_collectors_on_postgres() {
     survives(plan(3, Store::Postgres)).await;
+}
+
+#[tokio::test]
+async fn keys_and_tenants_while_everything_is_killed() {
+    survives(Plan { ordering_keys: 100, only_kills: true, ..plan(5, Store::Sqlite) }).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: set JETJOBS_TEST_POSTGRES"]
+async fn keys_and_tenants_with_two_collectors_on_postgres() {
+    survives(Plan { ordering_keys: 100, ..plan(7, Store::Postgres) }).await;
 }

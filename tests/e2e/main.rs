@@ -51,5 +51,6 @@ mod storage;
 mod stores;
 mod traces;
 mod transfers;
+mod turns;
 mod upgrades;
 mod workers;

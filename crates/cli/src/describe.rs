@@ -17,8 +17,13 @@ pub fn outcome(job: &JobInfo) -> String {
     match (job.state, &job.error, job.run_at) {
         (State::Succeeded, ..) => body(job.result.as_deref(), job.result_body.as_ref()),
         (_, Some(error), _) => summary(error),
+        (State::Waiting, ..) => format!("waiting for {}", job.waiting_for.as_deref().unwrap_or_default()),
         (_, _, Some(due)) => format!("due at {due:.0}"),
-        _ => progress(job).unwrap_or_default(),
+        _ => {
+            let replaced = job.replaced_by.map(|by| format!("replaced by {by}"));
+            let waiting = job.waiting_for.as_ref().map(|what| format!("waiting for {what}"));
+            replaced.or(waiting).or_else(|| progress(job)).unwrap_or_default()
+        }
     }
 }
 
@@ -57,16 +62,24 @@ pub fn page(job: &JobInfo) -> io::Result<()> {
         None => text,
     };
     let result = (job.state == State::Succeeded).then(|| shown("result", outcome(job)));
+    let blocks = if job.blocks_key { " (held up until this job is replayed or purged)" } else { "" };
     let fields = [
         ("Id", Some(job.id.to_string())),
         ("Kind", Some(job.kind.clone())),
         ("Queue", Some(job.queue.clone())),
         ("State", Some(format!("{}{reason}", job.state))),
+        ("Waiting for", job.waiting_for.as_deref().map(terminal::printable)),
+        ("Replaced by", job.replaced_by.map(|by| by.to_string())),
         ("Warning", job.warning.clone()),
         ("Progress", progress(job).filter(|_| !job.state.is_end())),
         ("Key", job.key.as_deref().map(terminal::printable)),
+        ("Tenant", job.tenant.as_deref().map(terminal::printable)),
+        ("Priority", (job.priority != 0).then(|| job.priority.to_string())),
+        ("Ordering key", job.ordering_key.as_deref().map(|key| terminal::printable(key) + blocks)),
+        ("Debounce key", job.debounce.as_ref().map(|debounce| terminal::printable(debounce.key()))),
         ("Created", Some(format!("{:.3} ({} ago)", job.created_at, age(job.created_at)))),
         ("Due", job.run_at.map(|due| format!("{due:.3}"))),
+        ("Expires", job.expires.map(|time| format!("{time:.3}"))),
         ("Ended", job.finished_at.map(|end| format!("{end:.3} ({} ago)", age(end)))),
         ("Replays", (job.replays > 0).then(|| job.replays.to_string())),
         ("Trace", job.trace_id.clone()),

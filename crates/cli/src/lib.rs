@@ -77,6 +77,8 @@ enum Command {
     /// List, pause and limit queues
     #[command(subcommand)]
     Queue(manage::queue::Command),
+    /// List, pause and limit the tenants of a fair queue
+    Tenant(manage::turns::Args),
     /// Submit jobs on a cron schedule
     #[command(subcommand)]
     Schedule(manage::schedule::Command),
@@ -157,6 +159,7 @@ impl Cli {
             Command::Status => manage::status::run(&target.api()?, json).await,
             Command::Dlq(command) => command.run(&target.api()?, json).await,
             Command::Queue(command) => command.run(&target.api()?, json).await,
+            Command::Tenant(args) => args.run(&target.api()?, json).await,
             Command::Schedule(command) => command.run(&target.api()?, json).await,
             Command::Check(args) => args.run(json).await,
             Command::Backup(args) => args.run(json).await,

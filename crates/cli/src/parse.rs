@@ -47,3 +47,13 @@ pub fn payload(text: &[u8]) -> Result<&str, Misuse> {
         ))
     })
 }
+
+/// What a setting's flag and `--clear` ask for: to set it, to clear it, or to leave it.
+pub fn change<T>(name: &str, value: Option<T>, cleared: &[String]) -> Result<Option<Option<T>>, Misuse> {
+    let clears = |name: &str| cleared.iter().any(|cleared| cleared == name);
+    match value {
+        Some(_) if clears(name) => Err(Misuse(format!("{name} cannot be both set and cleared"))),
+        Some(value) => Ok(Some(Some(value))),
+        None => Ok((clears(name) || clears("all")).then_some(None)),
+    }
+}

@@ -16,6 +16,8 @@ pub struct Client {
     pub(crate) handles: Arc<Handles>,
     /// The attempt that this client was made for, if it was.
     pub(crate) parent: Option<opentelemetry::Context>,
+    /// That attempt's tenant.
+    pub(crate) tenant: Option<String>,
 }
 
 impl Client {
@@ -23,13 +25,15 @@ impl Client {
     pub async fn connect(nats: impl Into<Nats>) -> Result<Self, Error> {
         let connection = Connection::open(&nats.into(), "jetjobs-client").await?;
         let handles = Handles::new(&connection, Queues::follow(&connection).await?, &Mover::new(&connection));
-        Ok(Self { handles: Arc::new(handles), parent: None })
+        Ok(Self { handles: Arc::new(handles), parent: None, tenant: None })
     }
 
     /// Prepares to submit `job`. Set its options, then await it.
     pub fn submit<J: Job>(&self, job: J) -> Submit<J::Output> {
-        let submission = Body::of(&job)
-            .map(|payload| Submission { queue: Some(J::QUEUE.to_owned()), ..new(J::KIND, payload) });
+        let submission = Body::of(&job).map(|payload| Submission {
+            queue: Some(J::QUEUE.to_owned()),
+            ..self.submission(J::KIND, payload)
+        });
         let (handles, parent) = (Arc::clone(&self.handles), self.parent.clone());
         Submit { handles, parent, submission, read: |result| result.parse_as("result") }
     }
@@ -37,7 +41,7 @@ impl Client {
     /// Prepares to submit a job whose payload and result are bytes.
     pub fn submit_raw(&self, kind: &str, payload: Body) -> Submit<Body> {
         let (handles, parent) = (Arc::clone(&self.handles), self.parent.clone());
-        Submit { handles, parent, submission: Ok(new(kind, payload)), read: Ok }
+        Submit { handles, parent, submission: Ok(self.submission(kind, payload)), read: Ok }
     }
 
     /// A handle on a job of type `J` that was submitted earlier.
@@ -74,8 +78,13 @@ impl Client {
     pub async fn replay(&self, id: Uuid) -> Result<JobInfo, Error> {
         self.handles.control.replay(id).await.map(JobInfo::from_record)
     }
-}
 
-fn new(kind: &str, payload: Body) -> Submission {
-    Submission { kind: kind.to_owned(), payload: payload.0, ..Submission::default() }
+    fn submission(&self, kind: &str, payload: Body) -> Submission {
+        Submission {
+            kind: kind.to_owned(),
+            payload: payload.0,
+            tenant: self.tenant.clone(),
+            ..Submission::default()
+        }
+    }
 }

@@ -90,6 +90,11 @@ impl<S> Context<S> {
         &self.run.job.queue
     }
 
+    /// On whose behalf the job runs, if it says so.
+    pub fn tenant(&self) -> Option<&str> {
+        Some(&*self.run.job.tenant).filter(|tenant| !tenant.is_empty())
+    }
+
     /// Which attempt this is, from 1.
     pub fn attempt(&self) -> u32 {
         self.run.job.attempt()
@@ -142,14 +147,14 @@ impl<S> Context<S> {
         self.run.handles.as_ref().map_or_else(Limits::default, |handles| handles.queues.limits()).body.0
     }
 
-    /// A client on the worker's connection, whose jobs join this one's trace.
+    /// A client on the worker's connection, whose jobs join this one's trace and inherit its tenant.
     ///
     /// A handler can run twice, so give them keys made from [`Self::id`]. It fails only in a
     /// [`crate::testing::Trial`], which has no broker.
     pub fn client(&self) -> Result<Client, Error> {
         let handles = self.run.handles.clone();
         let handles = handles.ok_or_else(|| Error::Misconfigured("a trial has no broker".into()))?;
-        Ok(Client { handles, parent: Some(self.run.span.clone()) })
+        Ok(Client { handles, parent: Some(self.run.span.clone()), tenant: self.tenant().map(str::to_owned) })
     }
 }
 

@@ -61,7 +61,7 @@ pub use handle::{Handle, OutputError};
 pub use jetjobs_core::Error;
 pub use jetjobs_core::model::Nats;
 pub use jetjobs_core::model::info::{Attempt, BodyInfo, DeadReason, JobInfo, Outcome, Progress, State};
-pub use jetjobs_core::model::settings::Backoff;
+pub use jetjobs_core::model::settings::{Backoff, Debounce};
 pub use jiff::Timestamp;
 pub use job::Job;
 pub use job_error::JobError;

@@ -3,14 +3,14 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use jetjobs_core::Error;
-use jetjobs_core::model::{Start, Submission};
+use jetjobs_core::model::{Submission, When};
 use jetjobs_core::submit::Origin;
 use jiff::Timestamp;
 use opentelemetry::Context;
 use opentelemetry::trace::TraceContextExt;
 
 use crate::handles::Handles;
-use crate::{Backoff, Body, Handle};
+use crate::{Backoff, Body, Debounce, Handle};
 
 /// A job about to be submitted. Awaiting it gives a [`Handle`] once the broker has stored the job.
 #[must_use = "a job is only submitted when this is awaited"]
@@ -35,15 +35,42 @@ impl<Output> Submit<Output> {
 
     /// Lets the job start no sooner than this long from now.
     pub fn delay(self, delay: Duration) -> Self {
-        self.with(|job| job.start = Some(Start::After(delay)))
+        self.with(|job| job.start = Some(When::After(delay)))
     }
 
     /// Lets the job start no sooner than this. jiff's, chrono's and time's instants all convert.
     pub fn run_at(self, time: impl TryInto<SystemTime>) -> Self {
-        match time.try_into().ok().and_then(|time| Timestamp::try_from(time).ok()) {
-            Some(time) => self.with(|job| job.start = Some(Start::At(time))),
-            None => Self { submission: Err(Error::invalid("run_at", "is out of range")), ..self },
-        }
+        self.with_time("run_at", time, |job| &mut job.start)
+    }
+
+    /// Says on whose behalf the job runs. A fair queue is shared between its tenants.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        self.with(|job| job.tenant = Some(tenant.into()))
+    }
+
+    /// Ranks the job among its tenant's, from -100 to 100. The highest goes first. It needs a fair queue.
+    pub fn priority(self, priority: i32) -> Self {
+        self.with(|job| job.priority = Some(priority))
+    }
+
+    /// Has the job run after the earlier jobs of its queue with this key, and never beside one of them.
+    pub fn ordering_key(self, key: impl Into<String>) -> Self {
+        self.with(|job| job.ordering_key = Some(key.into()))
+    }
+
+    /// Has the job replace the last one of its burst, and wait for the next to replace it.
+    pub fn debounce(self, debounce: Debounce) -> Self {
+        self.with(|job| job.debounce = Some(debounce))
+    }
+
+    /// Ends the job as dead unless it has started this long from now.
+    pub fn expires_in(self, wait: Duration) -> Self {
+        self.with(|job| job.expires = Some(When::After(wait)))
+    }
+
+    /// Ends the job as dead unless it has started by this time.
+    pub fn expires_at(self, time: impl TryInto<SystemTime>) -> Self {
+        self.with_time("expires", time, |job| &mut job.expires)
     }
 
     /// Overrides the queue's number of attempts.
@@ -59,6 +86,18 @@ impl<Output> Submit<Output> {
     /// Overrides the queue's limit on the length of one attempt.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.with(|job| job.timeout = Some(timeout))
+    }
+
+    fn with_time(
+        self,
+        name: &str,
+        time: impl TryInto<SystemTime>,
+        field: fn(&mut Submission) -> &mut Option<When>,
+    ) -> Self {
+        match time.try_into().ok().and_then(|time| Timestamp::try_from(time).ok()) {
+            Some(time) => self.with(|job| *field(job) = Some(When::At(time))),
+            None => Self { submission: Err(Error::invalid(name, "is out of range")), ..self },
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Submission)) -> Self {

@@ -42,6 +42,7 @@ use crate::{Body, Context, Job, JobError, Progress};
 pub struct Trial<S> {
     state: Arc<S>,
     attempt: u32,
+    tenant: String,
     stop: CancellationToken,
     latest: Mutex<Option<Arc<Run>>>,
 }
@@ -49,13 +50,25 @@ pub struct Trial<S> {
 impl<S> Trial<S> {
     /// A trial of a job's first attempt, with this application state.
     pub fn new(state: S) -> Self {
-        Self { state: Arc::new(state), attempt: 1, stop: CancellationToken::new(), latest: Mutex::default() }
+        Self {
+            state: Arc::new(state),
+            attempt: 1,
+            tenant: String::new(),
+            stop: CancellationToken::new(),
+            latest: Mutex::default(),
+        }
     }
 
     /// Makes it a later attempt.
     #[must_use]
     pub fn attempt(self, attempt: u32) -> Self {
         Self { attempt, ..self }
+    }
+
+    /// Gives the job a tenant.
+    #[must_use]
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        Self { tenant: tenant.into(), ..self }
     }
 
     /// The application state, to see what the handler did to it.
@@ -109,6 +122,7 @@ impl<S> Trial<S> {
             id: Bytes::copy_from_slice(Uuid::now_v7().as_bytes()),
             kind: kind.to_owned(),
             queue: queue.to_owned(),
+            tenant: self.tenant.clone(),
             attempts: self.attempt.saturating_sub(1),
             ..wire::Job::default()
         };

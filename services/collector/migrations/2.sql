@@ -43,3 +43,72 @@ CREATE TABLE facts (
     name  TEXT  NOT NULL PRIMARY KEY,
     value BYTEA NOT NULL
 );
+
+-- The jobs that wait in the store have lanes of their own, so that the audit need not look for them in the broker.
+ALTER TABLE lanes ADD COLUMN at_gate BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE queue_counts ADD COLUMN at_gate BIGINT NOT NULL DEFAULT 0;
+INSERT INTO tallies VALUES ('places', 0);
+
+-- The gate's tables. The crate jetjobs-gate says what the columns mean. Zero stands for none.
+CREATE TABLE tickets (
+    id         BYTEA  NOT NULL PRIMARY KEY,
+    queue      TEXT   NOT NULL,
+    tenant     BIGINT NOT NULL,
+    stage      BIGINT NOT NULL,
+    place      BIGINT NOT NULL,
+    priority   BIGINT NOT NULL,
+    line       BIGINT NOT NULL,
+    burst      BIGINT NOT NULL,
+    closes_at  BIGINT NOT NULL,
+    due        BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    replay     BIGINT NOT NULL,
+    step       BIGINT NOT NULL,
+    alarm      BIGINT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX tickets_ready ON tickets (tenant, priority DESC, place) WHERE stage = 1;
+CREATE INDEX tickets_in_line ON tickets (line, place) WHERE line > 0;
+CREATE INDEX tickets_in_burst ON tickets (burst) WHERE burst > 0;
+CREATE INDEX tickets_by_alarm ON tickets (alarm) WHERE alarm > 0;
+-- Those that are resting, blocking or stopping.
+CREATE INDEX tickets_stalled ON tickets (stage, queue, line) WHERE stage >= 4;
+
+CREATE TABLE tenants (
+    id          BIGINT NOT NULL PRIMARY KEY,
+    queue       TEXT   NOT NULL,
+    name        TEXT   NOT NULL,
+    weight      BIGINT NOT NULL,
+    concurrency BIGINT NOT NULL,
+    rate_starts BIGINT NOT NULL,
+    rate_per    BIGINT NOT NULL,
+    paused      BIGINT NOT NULL,
+    tickets     BIGINT NOT NULL,
+    ready       BIGINT NOT NULL,
+    sent        BIGINT NOT NULL,
+    running     BIGINT NOT NULL,
+    blocking    BIGINT NOT NULL,
+    ran         BIGINT NOT NULL,
+    took        BIGINT NOT NULL,
+    released_at BIGINT NOT NULL,
+    started_at  BIGINT NOT NULL,
+    -- Its rank, or -1.
+    claim       BIGINT NOT NULL,
+    since       BIGINT NOT NULL,
+    alarm       BIGINT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX tenants_by_claim ON tenants (queue, claim, since) WHERE claim >= 0;
+CREATE INDEX tenants_by_alarm ON tenants (alarm) WHERE alarm > 0;
+
+-- `state` is JSON.
+CREATE TABLE gate_queues (
+    name    TEXT   NOT NULL PRIMARY KEY,
+    tickets BIGINT NOT NULL,
+    state   BYTEA  NOT NULL
+) WITHOUT ROWID;
+
+-- The jobs that one commit has released, until they are known to be published. `jobs` is a jetjobs.v1.Page.
+CREATE TABLE releases (
+    id           BYTEA  NOT NULL PRIMARY KEY,
+    leased_until BIGINT NOT NULL,
+    jobs         BYTEA  NOT NULL
+);

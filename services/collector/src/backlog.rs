@@ -1,13 +1,13 @@
 //! How far the collectors have come, taken together.
 //!
-//! A batch is acked only after its commit and leaves `job-results` with that ack, so the stream's
+//! A batch is acked only after its commit and leaves its stream with that ack, so the stream's
 //! own state tells, whichever collector did the work.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use jetjobs_core::model::time;
-use jetjobs_core::topology::{Stream, StreamState};
+use jetjobs_core::topology::{Connection, Stream, StreamState};
 use jetjobs_core::{Error, Result};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -17,8 +17,14 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const SHORTEST_GAP: Duration = Duration::from_millis(2);
 const LONGEST_GAP: Duration = Duration::from_millis(50);
 
+/// Of both streams. A job that the store does not know may be in either.
+pub struct Backlogs {
+    pub results: Backlog,
+    held: Backlog,
+}
+
 pub struct Backlog {
-    results: Stream,
+    stream: Stream,
     /// When the last look began, and what it found.
     last: Mutex<Option<(Instant, Result<StreamState>)>>,
     /// The latest time before which everything is known to be committed.
@@ -34,12 +40,31 @@ pub struct Lag {
     pub committed_until: i64,
 }
 
-impl Backlog {
-    pub fn new(results: Stream) -> Self {
-        Self { results, last: Mutex::default(), committed_until: AtomicI64::new(0) }
+impl Backlogs {
+    pub fn new(connection: &Connection) -> Self {
+        Self { results: Backlog::new(connection.results()), held: Backlog::new(connection.held()) }
     }
 
     pub async fn lag(&self) -> Result<Lag> {
+        let (results, held) = tokio::try_join!(self.results.lag(), self.held.lag())?;
+        Ok(Lag {
+            batches: results.batches + held.batches,
+            oldest: results.oldest.max(held.oldest),
+            committed_until: results.committed_until.min(held.committed_until),
+        })
+    }
+
+    pub async fn catch_up(&self) -> Result<()> {
+        tokio::try_join!(self.results.catch_up(), self.held.catch_up()).map(drop)
+    }
+}
+
+impl Backlog {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, last: Mutex::default(), committed_until: AtomicI64::new(0) }
+    }
+
+    async fn lag(&self) -> Result<Lag> {
         let now = time::now();
         let state = self.look(Instant::now()).await?;
         let committed_until =
@@ -53,7 +78,7 @@ impl Backlog {
         time > self.committed_until.load(Ordering::Relaxed)
     }
 
-    /// Waits until all that is in `job-results` now has been committed.
+    /// Waits until all that is in the stream now has been committed.
     pub async fn catch_up(&self) -> Result<()> {
         let wait = async {
             let (now, mut state) = (time::now(), self.look(Instant::now()).await?);
@@ -73,7 +98,7 @@ impl Backlog {
 
     /// The same, for those who act on the absence of an event. A leader that is cut off would not know of it.
     pub async fn catch_up_for_certain(&self) -> Result<()> {
-        self.results.confirm_leader().await?;
+        self.stream.confirm_leader().await?;
         self.catch_up().await
     }
 
@@ -86,7 +111,7 @@ impl Backlog {
             _ => {}
         }
         let began = Instant::now();
-        let info = self.results.info().await;
+        let info = self.stream.info().await;
         last.insert((began, info.map(|info| info.state).map_err(Error::from))).1.clone()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use jetjobs_core::lifecycle;
+use jetjobs_core::lifecycle::{self, held};
 use jetjobs_core::model::wire::{Event, Job, Record, State};
 
 use crate::store::{Action, Effect, Keep, Row, Transaction, is_marker};
@@ -14,13 +14,15 @@ pub struct Change {
     pub heard_at: i64,
     /// Set if the job was dead at some point, or an event said so.
     letter: Option<Box<Effect>>,
+    /// Unless the change is the gate's own doing.
+    watch: Option<held::Watch>,
 }
 
 impl Change {
     pub fn begin(transaction: &mut Transaction, row: Row) -> Self {
         transaction.withdraw(&row);
         let dead = row.record.job.as_ref().filter(|_| row.record.state() == State::Dead);
-        Self { letter: dead.map(letter), heard_at: row.since, row }
+        Self { letter: dead.map(letter), heard_at: row.since, watch: Some(held::Watch::of(&row.record)), row }
     }
 
     /// Notes that `event` has come, even if it is then turned away.
@@ -35,13 +37,14 @@ impl Change {
     pub fn apply(&mut self, transaction: &mut Transaction, mut event: Event, heard_at: i64) -> Option<Job> {
         self.expect_letter(&event);
         let record = &mut self.row.record;
-        let (before, earlier_end) = (record.state(), end(record));
+        let (before, earlier_end, had_copy) = (record.state(), end(record), !record.at_gate);
+        self.watch.iter_mut().for_each(|watch| watch.note(&event));
         let (parent, is_from_worker) = (mem::take(&mut event.traceparent), event.delivery > 0);
         let heard_before = mem::replace(&mut self.heard_at, heard_at);
         lifecycle::apply(record, event);
         let job = record.job.as_ref().filter(|_| end(record).is_some_and(|end| Some(end) != earlier_end))?;
         transaction.count_end(record);
-        let was_waiting = matches!(before, State::Queued | State::Scheduled | State::Retrying);
+        let was_waiting = had_copy && matches!(before, State::Queued | State::Scheduled | State::Retrying);
         if record.state() == State::Cancelled && was_waiting && !is_from_worker {
             let mut remove = Effect::new(Action::RemoveCopy, job);
             remove.heard_at = heard_before;
@@ -54,14 +57,32 @@ impl Change {
         Some(traced)
     }
 
-    /// Gives a job that has no copy a new one.
+    /// Does to the job what the gate has decided.
+    pub fn obey(&mut self, transaction: &mut Transaction, effect: jetjobs_gate::Effect, now: i64) {
+        self.watch = None;
+        if let Some(end) = held::obey(&mut self.row.record, effect, now) {
+            self.apply(transaction, end, now);
+        } else if !self.row.record.at_gate {
+            self.heard_at = now;
+        }
+    }
+
+    /// Gives a job that has no copy a new one or, if it is held, a place at the gate.
     pub fn put_back(&mut self, transaction: &mut Transaction, now: i64) {
-        self.apply(transaction, lifecycle::replace(&self.row.record, now), now);
-        self.cause(transaction, Action::PutBack);
+        let record = &self.row.record;
+        if record.at_gate {
+            self.watch = Some(held::Watch::of_restored(record));
+        } else if record.job.as_ref().is_some_and(|job| job.held) {
+            self.apply(transaction, lifecycle::recall(record, now), now);
+        } else {
+            self.apply(transaction, lifecycle::replace(record, now), now);
+            self.cause(transaction, Action::PutBack);
+        }
     }
 
     /// Ends a job that has no copy.
     pub fn lose(&mut self, transaction: &mut Transaction, why: &str, now: i64) {
+        self.watch.iter_mut().for_each(held::Watch::note_gone);
         self.apply(transaction, lifecycle::lose(&self.row.record, why), now);
     }
 
@@ -73,6 +94,7 @@ impl Change {
         }
         let dead = record.job.as_ref().filter(|_| record.state() == State::Dead);
         self.letter = self.letter.take().or_else(|| dead.map(letter));
+        self.watch = Some(held::Watch::of_restored(&record));
         self.row.record = Record { moved_runs: 0, ..record };
     }
 
@@ -102,6 +124,12 @@ impl Change {
             _ if is_accepted || self.row.is_live => (Keep::Live, self.heard_at.max(record.run_at)),
             _ => (Keep::Stray, self.heard_at.max(record.run_at)),
         };
+        match keep {
+            // It may be a job that has ended and been removed, which the gate must not run again.
+            Keep::Stray if record.at_gate => held::doubt(&mut self.row.record),
+            Keep::Stray => {}
+            _ => transaction.agenda.news.extend(self.watch.and_then(|watch| watch.news(record))),
+        }
         transaction.put(&mut self.row, keep, since);
     }
 }

@@ -1,11 +1,12 @@
-//! The collector: folds the events of `job-results` into SQLite or Postgres, tells the broker what follows
-//! from them, notices what the broker has lost, answers queries, and removes what has expired.
+//! The collector: folds the events of `job-results` into SQLite or Postgres, runs the gate, tells the broker
+//! what follows, notices what the broker has lost, answers queries, and removes what has expired.
 
 mod audit;
 mod backlog;
 pub mod backup;
 mod change;
 mod effects;
+mod gate;
 mod ingest;
 mod key_expiry;
 mod metrics;
@@ -22,6 +23,7 @@ mod store;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use jetjobs_core::Error;
 use jetjobs_core::model::Finding;
 use jetjobs_core::query::Desk;
@@ -77,8 +79,10 @@ async fn serve(
     let Some((queues, connection)) = shutdown.run_until_cancelled(connect).await.transpose()? else {
         return Ok(());
     };
-    let (shared, pairing) =
-        (Arc::new(Shared::new(&connection, store)), Pairing::new(&connection, config, &queues, store));
+    let (shared, pairing) = (
+        Arc::new(Shared::new(&connection, &queues, store)),
+        Pairing::new(&connection, config, &queues, store),
+    );
     let probed = Arc::downgrade(&shared);
     health.ready_if(move || probed.upgrade().ok_or("the collector has stopped")?.monitor.readiness());
 
@@ -116,21 +120,26 @@ async fn collect(
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
     let retention = Arc::new(Retention::new(connection, config, queues, shared));
-    let ingest = Ingest::new(connection, shared, &retention);
+    let ingests = Ingest::both(connection, shared, &retention);
     let (audit, keys) = (audit::audit(connection, shared), KeyExpiry::new(connection, queues, shared));
-    let settings = SettingsCopy::new(connection, &shared.store);
+    let (settings, notes) = (SettingsCopy::new(connection, &shared.store), connection.keys());
     let answerer = Arc::new(Answerer::new(shared));
 
     let (shared, shutdown) = (Arc::clone(shared), shutdown.clone());
     let mut upkeep = AbortOnDropHandle::new(tokio::spawn(async move {
         let Shared { store, backlog, effects, monitor, metrics, .. } = &*shared;
-        let watch = monitor.run(store, backlog, metrics);
-        tokio::join!(watch, effects.run(), retention.run(), keys.run(), settings.run(), audit);
+        let (watch, clock) = (monitor.run(store, backlog, metrics), gate::keep_time(&shared, notes));
+        let settings = settings.run(|queues| shared.keeper.confirm(queues));
+        tokio::join!(watch, effects.run(), retention.run(), keys.run(), settings, audit, clock);
     }));
     let mut queries = AbortOnDropHandle::new(tokio::spawn(answerer.run(desk)));
-    let ingest = AbortOnDropHandle::new(tokio::spawn(async move { ingest.run(&shutdown).await }));
+    let ingests = ingests.map(|ingest| {
+        let shutdown = shutdown.clone();
+        let task = AbortOnDropHandle::new(tokio::spawn(async move { ingest.run(&shutdown).await }));
+        async { task.await? }
+    });
     tokio::select! {
-        stopped = ingest => stopped?,
+        stopped = try_join_all(ingests) => stopped.map(drop),
         stopped = &mut queries => stopped?,
         stopped = &mut upkeep => Ok(stopped?),
     }

@@ -6,7 +6,7 @@ use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::Link;
 use tokio::time::sleep;
 
-use crate::backlog::Backlog;
+use crate::backlog::Backlogs;
 use crate::metrics::{Levels, Metrics};
 use crate::store::Store;
 
@@ -18,6 +18,7 @@ pub struct Monitor {
     link: Link,
     pub pairing: Condition,
     pub consumer: Condition,
+    pub arrivals: Condition,
     pub reads: Condition,
     pub writes: Condition,
 }
@@ -28,6 +29,7 @@ impl Monitor {
             link,
             pairing: Condition::unknown("pairing the store with the broker"),
             consumer: Condition::unknown("the consumer of job-results"),
+            arrivals: Condition::unknown("the consumer of job-held"),
             reads: Condition::sound("reading the database"),
             writes: Condition::sound("writing to the database"),
         }
@@ -37,11 +39,13 @@ impl Monitor {
         if !self.link.is_connected() {
             return Err("not connected to NATS".into());
         }
-        [&self.pairing, &self.consumer, &self.reads, &self.writes].into_iter().try_for_each(Condition::check)
+        [&self.pairing, &self.consumer, &self.arrivals, &self.reads, &self.writes]
+            .into_iter()
+            .try_for_each(Condition::check)
     }
 
     /// Keeps the gauges current, and notices an outage of the database while no events come.
-    pub async fn run(&self, store: &Store, backlog: &Backlog, metrics: &Metrics) {
+    pub async fn run(&self, store: &Store, backlog: &Backlogs, metrics: &Metrics) {
         loop {
             let (lag, stats) = tokio::join!(backlog.lag(), store.stats());
             let stats = self.reads.note(store.check_file().and(stats));

@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
+use crate::gate::answers;
 use crate::shared::Shared;
 use crate::store::{Cursor, READERS, Selection};
 use crate::{removal, spent};
@@ -91,7 +92,8 @@ impl Answerer {
             self.shared.backlog.catch_up().await?;
         }
         let is_search = match &ask {
-            Ask::Get(_) | Ask::Stats(_) | Ask::PurgeSeen(_) => false,
+            Ask::Get(_) | Ask::Stats(_) | Ask::PurgeSeen(_) | Ask::Holds(_) | Ask::ChangeTenant(_) => false,
+            Ask::Demand(_) | Ask::Tenants(_) | Ask::BlockedKeys(_) => true,
             Ask::List(list) => list.filter.as_ref().is_some_and(Selection::is_search),
             Ask::Count(filter) => Selection::is_search(filter),
             Ask::ErrorGroups(_) | Ask::Purge(_) | Ask::Complete(_) => true,
@@ -104,7 +106,11 @@ impl Answerer {
         Ok(match ask {
             Ask::Get(id) => {
                 let id = Uuid::from_slice(&id).map_err(|error| Error::invalid("id", error))?;
-                Answer::Page(Page { records: Vec::from_iter(store.get(id).await?), next: String::new() })
+                let mut record = store.get(id).await?;
+                if let Some(record) = record.as_mut().filter(|record| record.at_gate) {
+                    Box::pin(answers::explain(&self.shared, record)).await?;
+                }
+                Answer::Page(Page { records: Vec::from_iter(record), next: String::new() })
             }
             Ask::List(list) => Answer::Page(Box::pin(self.list(list)).await?),
             Ask::Stats(_) => Answer::Stats(Box::pin(self.stats()).await?),
@@ -119,6 +125,17 @@ impl Answerer {
                     ids: ids.iter().map(|id| Bytes::copy_from_slice(id.as_bytes())).collect(),
                 })
             }
+            Ask::Holds(_) => {
+                Answer::Holds(wire::Holds { queues: Box::pin(store.gate().await?.holds()).await? })
+            }
+            Ask::Demand(queue) => Answer::Count(Box::pin(answers::demand(&self.shared, &queue)).await?),
+            Ask::Tenants(top) => Answer::Tenants(Box::pin(answers::tenants(&self.shared, top)).await?),
+            Ask::ChangeTenant(change) => {
+                Answer::Tenants(Box::pin(answers::change_tenant(&self.shared, change)).await?)
+            }
+            Ask::BlockedKeys(top) => {
+                Answer::BlockedKeys(Box::pin(answers::blocked_keys(&self.shared, top)).await?)
+            }
             Ask::Purge(list) => Answer::Count(Box::pin(self.purge(list)).await?),
             Ask::PurgeSeen(seen) => Answer::Count(Box::pin(self.purge_seen(&seen.jobs)).await?),
         })
@@ -127,7 +144,8 @@ impl Answerer {
     async fn list(&self, list: List) -> Result<Page> {
         let selection = Selection::new(list.filter.unwrap_or_default())?;
         let limit = if list.limit == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(list.limit as usize) };
-        Ok(self.shared.store.list(&selection, Cursor::parse(&list.cursor)?, limit).await?)
+        let start = if list.oldest_first { Cursor::OLDEST } else { Cursor::FIRST };
+        Ok(self.shared.store.list(&selection, start.parse(&list.cursor)?, limit).await?)
     }
 
     async fn stats(&self) -> Result<Stats> {
@@ -145,8 +163,7 @@ impl Answerer {
         let ids = self.shared.store.matching(&selection, MAX_PURGE.min(list.limit as usize)).await?;
         let (mut purged, deadline) = (0, Instant::now() + TIDY_PATIENCE);
         for ids in ids.chunks(PURGE_STEP) {
-            purged +=
-                self.tidy_up(removal::purge(&self.shared.store, ids, &selection).await?, deadline).await;
+            purged += self.tidy_up(removal::purge(&self.shared, ids, &selection).await?, deadline).await;
         }
         Ok(purged)
     }
@@ -157,9 +174,7 @@ impl Answerer {
         }
         // A job that the store only believes to be dead may be running again already.
         self.shared.backlog.catch_up().await?;
-        Ok(self
-            .tidy_up(removal::purge_seen(&self.shared.store, seen).await?, Instant::now() + TIDY_PATIENCE)
-            .await)
+        Ok(self.tidy_up(removal::purge_seen(&self.shared, seen).await?, Instant::now() + TIDY_PATIENCE).await)
     }
 
     /// Removes what purged jobs have left at the broker, and says how many they were.

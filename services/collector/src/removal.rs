@@ -1,32 +1,36 @@
 //! Removing jobs that have ended. What they leave at the broker becomes effects, in the same transaction.
 
+use jetjobs_core::lifecycle::held;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Job, Record, SeenJob, State};
+use jetjobs_core::query::Ended;
 use uuid::Uuid;
 
-use crate::store::{Action, CHUNK, Effect, Keep, Result, Selection, Store, Transaction};
+use crate::shared::Shared;
+use crate::store::{Action, CHUNK, Effect, Keep, Result, Selection, Transaction};
 
 /// Removes those of `ids` that are still among the dead jobs of `selection`.
-pub async fn purge(store: &Store, ids: &[Uuid], selection: &Selection) -> Result<u64> {
-    let mut transaction = store.begin_removal().await?;
+pub async fn purge(shared: &Shared, ids: &[Uuid], selection: &Selection) -> Result<u64> {
+    let mut transaction = shared.store.begin_removal().await?;
     let matching = transaction.dead_among(ids, selection).await?;
-    remove(transaction, &matching, i64::MIN, |_| true).await
+    remove(shared, transaction, &matching, i64::MIN, |_| true).await
 }
 
 /// Removes those of `seen` that are dead, and have not been replayed since they were seen.
-pub async fn purge_seen(store: &Store, seen: &[SeenJob]) -> Result<u64> {
+pub async fn purge_seen(shared: &Shared, seen: &[SeenJob]) -> Result<u64> {
     let mut ids: Vec<_> = seen.iter().filter_map(|job| Uuid::from_slice(&job.id).ok()).collect();
     ids.sort_unstable();
     ids.dedup();
     let is_seen = |job: &Job| seen.contains(&SeenJob { id: job.id.clone(), replay: job.replay });
     let is_unchanged =
         |record: &Record| record.state() == State::Dead && record.job.as_ref().is_some_and(is_seen);
-    remove(store.begin_removal().await?, &ids, i64::MIN, is_unchanged).await
+    remove(shared, shared.store.begin_removal().await?, &ids, i64::MIN, is_unchanged).await
 }
 
 /// Removes those of `ids` that are `meant`, commits, and says how many that was. Jobs that ended
 /// before `quiet_before` leave no marker.
 pub async fn remove(
+    shared: &Shared,
     mut transaction: Transaction,
     ids: &[Uuid],
     quiet_before: i64,
@@ -38,6 +42,7 @@ pub async fn remove(
             transaction.withdraw(&row);
             transaction.delete_history(&row);
             leftovers(&row.record).for_each(|effect| transaction.cause(effect));
+            transaction.agenda.news.extend(held::removal(&row.record));
             removed += 1;
             if row.record.finished_at < quiet_before {
                 transaction.delete(row.id);
@@ -47,7 +52,7 @@ pub async fn remove(
             }
         }
     }
-    transaction.commit().await.and(Ok(removed))
+    shared.conclude(transaction, Ended::default()).await.and(Ok(removed))
 }
 
 /// What removes all that a job leaves at the broker.

@@ -103,9 +103,8 @@ impl Retention {
                 _ => jobs.extend(ids),
             }
         }
-        let removed = removal::remove(transaction, &jobs, quiet_before, |_| true).await?;
+        let removed = removal::remove(&self.shared, transaction, &jobs, quiet_before, |_| true).await?;
         self.shared.metrics.removed("expired", removed);
-        self.shared.effects.wake();
         Ok(has_more)
     }
 
@@ -125,7 +124,7 @@ impl Retention {
             if may_remain { &mut waiting } else { &mut gone }.push(id);
         }
         // A job that moved on while we looked has written an event, which makes it quiet no longer.
-        self.shared.backlog.catch_up().await?;
+        self.shared.backlog.results.catch_up().await?;
         let mut transaction = self.shared.store.begin_removal().await?;
         let waiting = transaction.older_among(&waiting, Keep::Stray, quiet_before).await?;
         transaction.restart_clocks(&waiting, time::now()).await?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jetjobs_core::Result;
+use jetjobs_core::model::settings::QueueRecord;
 use jetjobs_core::model::time;
 use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::{Bucket, Connection, Stored};
@@ -21,6 +22,8 @@ const RECEIPT: &str = "copied";
 const EVERY: Duration = Duration::from_secs(1);
 /// For this long, a deletion is made again if the broker is taken back to before it.
 const DELETIONS_LAST: Duration = Duration::from_hours(30 * 24);
+
+pub type QueueRecords = BTreeMap<String, QueueRecord>;
 
 pub struct SettingsCopy {
     bucket: Bucket,
@@ -40,14 +43,15 @@ impl SettingsCopy {
         Self { bucket: connection.settings(), store: store.clone() }
     }
 
-    pub async fn run(&self) {
+    /// Tells `confirm` of the queues whenever the bucket has been checked.
+    pub async fn run(&self, confirm: impl Fn(QueueRecords)) {
         let (condition, mut agreed) = (Condition::sound("copying queues and schedules to the store"), None);
         loop {
             let look = async {
                 let (bucket, store) = (self.bucket.info().await?, self.store.settings_changed_at().await?);
                 let state = Some((bucket.created, bucket.state.last_seq, bucket.state.messages, store));
                 if state != agreed {
-                    self.agree().await?;
+                    confirm(self.agree().await?);
                 }
                 Result::<_>::Ok(state)
             };
@@ -56,12 +60,13 @@ impl SettingsCopy {
         }
     }
 
-    pub async fn agree(&self) -> Result<()> {
+    /// Gives the queues of which the bucket had lost nothing.
+    pub async fn agree(&self) -> Result<QueueRecords> {
         let ours =
             BTreeMap::from_iter(self.store.settings().await?.into_iter().map(|it| (it.name.clone(), it)));
         let theirs = read_all(&self.bucket).await?;
         let copied_at = theirs.get(RECEIPT).map_or(0, Stored::stored_at);
-        let mut kept = Vec::new();
+        let (mut kept, mut whole) = (Vec::new(), queue_records(&theirs));
         for name in BTreeSet::from_iter(ours.keys().chain(theirs.keys()).filter(|name| is_copied(name))) {
             let entry = theirs.get(name);
             match step(ours.get(name), entry.map(setting), copied_at) {
@@ -69,9 +74,10 @@ impl SettingsCopy {
                 Some(Step::Keep(setting)) => kept.push(setting),
                 Some(Step::WriteBack(value)) => {
                     tracing::warn!("the broker had lost the setting {name}; writing it back");
+                    name.strip_prefix(QUEUES).and_then(|queue| whole.remove(queue));
                     if !self.write_back(name, entry.map_or(0, |entry| entry.sequence), value).await? {
                         // Someone has just written it, so there will be another look.
-                        return Ok(());
+                        return Ok(QueueRecords::new());
                     }
                 }
             }
@@ -80,7 +86,7 @@ impl SettingsCopy {
             self.bucket.put(RECEIPT, Bytes::from_static(b"true")).await?;
             self.store.keep_settings(&kept, time::now() - time::after(0, DELETIONS_LAST)).await?;
         }
-        Ok(())
+        Ok(whole)
     }
 
     async fn write_back(&self, name: &str, revision: u64, value: Bytes) -> Result<bool> {
@@ -106,6 +112,13 @@ pub async fn read_all(bucket: &Bucket) -> Result<BTreeMap<String, Stored>> {
     }
 }
 
+fn queue_records(entries: &BTreeMap<String, Stored>) -> QueueRecords {
+    let record = |entry: &Stored| {
+        Some((entry.subject.strip_prefix(QUEUES)?.to_owned(), serde_json::from_slice(&entry.payload).ok()?))
+    };
+    entries.values().filter_map(record).collect()
+}
+
 fn setting(entry: &Stored) -> Setting {
     Setting { name: entry.subject.clone(), value: entry.payload.clone(), written_at: entry.stored_at() }
 }
@@ -119,7 +132,7 @@ fn step(ours: Option<&Setting>, theirs: Option<Setting>, copied_at: i64) -> Opti
         return Some(step).filter(|_| !ours.value.is_empty());
     };
     let is_newer = theirs.written_at > ours.written_at;
-    let wanted = match with_live_settings(ours, &theirs, is_newer) {
+    let wanted = match made_whole(ours, &theirs, is_newer) {
         _ if !may_be_lost || theirs.written_at == ours.written_at => theirs.value.clone(),
         Some(queue) => queue,
         None if is_newer => theirs.value.clone(),
@@ -132,23 +145,25 @@ fn step(ours: Option<&Setting>, theirs: Option<Setting>, copied_at: i64) -> Opti
     }
 }
 
-/// Their record of a queue, with our live settings. Any program makes a missing record anew, without them.
+/// Their record of a queue, with what it lacks of ours. Any program makes a missing record anew, and blank.
 ///
-/// The rest of the record comes from the dispatchers' files, and is theirs to put right.
-fn with_live_settings(ours: &Setting, theirs: &Setting, theirs_win: bool) -> Option<Bytes> {
+/// What is configured comes from the dispatchers' files, so unless it is blank it is theirs to put right.
+fn made_whole(ours: &Setting, theirs: &Setting, theirs_win: bool) -> Option<Bytes> {
     let parse = |it: &Setting| {
         serde_json::from_slice::<Value>(&it.value).ok().filter(|_| it.name.starts_with(QUEUES))
     };
-    let (our_record, mut record) = (parse(ours)?, parse(theirs)?);
-    let (our_live, their_live) =
-        (our_record.get("live")?.as_object()?, record.get_mut("live")?.as_object_mut()?);
-    let mut live = our_live.clone();
-    live.extend(their_live.clone().into_iter().filter(|(_, value)| theirs_win && !value.is_null()));
-    if live == *their_live {
-        return Some(theirs.value.clone());
+    let (ours, found) = (parse(ours)?, parse(theirs)?);
+    let set = |half: &Value| {
+        Some(Vec::from_iter(half.as_object()?.clone().into_iter().filter(|(_, value)| !value.is_null())))
+    };
+    let mut live = ours.get("live")?.as_object()?.clone();
+    live.extend(set(found.get("live")?)?.into_iter().filter(|_| theirs_win));
+    let mut record = found.clone();
+    record["live"] = live.into();
+    if set(&found["configured"]).is_some_and(|set| set.is_empty()) {
+        record["configured"] = ours["configured"].clone();
     }
-    *their_live = live;
-    Some(record.to_string().into())
+    Some(if record == found { theirs.value.clone() } else { record.to_string().into() })
 }
 
 #[cfg(test)]
@@ -181,5 +196,12 @@ mod tests {
         let merged = r#"{"configured":2,"live":{"paused":true,"rate":"2/s"}}"#;
         assert_eq!(step(Some(&ours), Some(theirs.clone()), 0), Some(Step::WriteBack(merged.into())));
         assert_eq!(step(Some(&ours), Some(theirs.clone()), 6), Some(Step::Keep(theirs)));
+    }
+
+    #[test]
+    fn a_blank_queue_gets_back_what_was_configured() {
+        let whole = r#"{"configured":{"fair":true},"live":{}}"#;
+        let blank = at(9, "queue.a", r#"{"configured":{},"live":{}}"#);
+        assert_eq!(step(Some(&at(5, "queue.a", whole)), Some(blank), 0), Some(Step::WriteBack(whole.into())));
     }
 }

@@ -1,18 +1,21 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jetjobs_core::query::{Announcer, Ended};
+use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::Connection;
 
-use crate::backlog::Backlog;
+use crate::backlog::Backlogs;
 use crate::effects::Effects;
+use crate::gate::{Decided, Keeper};
 use crate::metrics::Metrics;
 use crate::monitor::Monitor;
-use crate::store::{Store, Tally};
+use crate::store::{Result, Store, Tally, Transaction};
 
 /// What ingest, queries, retention and the audit have in common.
 pub struct Shared {
     pub store: Store,
-    pub backlog: Backlog,
+    pub backlog: Backlogs,
+    pub keeper: Keeper,
     pub effects: Effects,
     pub monitor: Monitor,
     pub metrics: Metrics,
@@ -21,11 +24,20 @@ pub struct Shared {
     announcer: Announcer,
 }
 
+/// What is left to do after a commit.
+#[must_use]
+pub struct Committed {
+    tally: Tally,
+    ended: Ended,
+    decided: Decided,
+}
+
 impl Shared {
-    pub fn new(connection: &Connection, store: &Store) -> Self {
+    pub fn new(connection: &Connection, queues: &Queues, store: &Store) -> Self {
         Self {
             store: store.clone(),
-            backlog: Backlog::new(connection.results()),
+            backlog: Backlogs::new(connection),
+            keeper: Keeper::new(connection, queues, store),
             effects: Effects::new(connection, store),
             monitor: Monitor::new(connection.link()),
             metrics: Metrics::new(),
@@ -34,13 +46,27 @@ impl Shared {
         }
     }
 
-    /// Does what follows a commit in which the jobs `ended` did so.
-    pub async fn follow_up(&self, tally: &Tally, ended: Ended) {
-        self.has_news.store(true, Ordering::Relaxed);
-        self.metrics.ended(tally);
+    /// Has the gate decide, commits, and does what follows. The jobs `ended` have done so in this transaction.
+    pub async fn conclude(&self, transaction: Transaction, ended: Ended) -> Result<()> {
+        self.follow_up(self.commit(transaction, ended).await?).await;
+        Ok(())
+    }
+
+    /// The first two of those steps.
+    pub async fn commit(&self, mut transaction: Transaction, mut ended: Ended) -> Result<Committed> {
+        let decided = self.keeper.decide(&mut transaction, &mut ended).await?;
+        Ok(Committed { tally: transaction.commit().await?, ended, decided })
+    }
+
+    pub async fn follow_up(&self, Committed { tally, ended, decided }: Committed) {
+        if tally.has_changes() {
+            self.has_news.store(true, Ordering::Relaxed);
+        }
+        self.metrics.ended(&tally);
         self.announcer.announce(ended).await;
         if tally.effects > 0 {
             self.effects.wake();
         }
+        self.keeper.follow_up(decided).await;
     }
 }

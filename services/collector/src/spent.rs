@@ -25,8 +25,11 @@ pub async fn answer(shared: &Shared, calls: Calls) {
     let put_off = calls.ready_chunks(CHUNK).then(|calls| async move {
         let questions = Vec::from_iter(calls.into_iter().filter_map(Question::of));
         // Noted before the store is read, since it may catch up meanwhile.
-        let earliest_lacking =
-            questions.iter().map(|it| it.committed_until).filter(|it| shared.backlog.may_lack(*it)).min();
+        let earliest_lacking = questions
+            .iter()
+            .map(|it| it.committed_until)
+            .filter(|it| shared.backlog.results.may_lack(*it))
+            .min();
         // What is spent stays so. Anything else must wait for the events that are on their way.
         let must_wait = |question: &Question, record: &Record| {
             earliest_lacking.is_some_and(|time| question.committed_until >= time)
@@ -35,7 +38,7 @@ pub async fn answer(shared: &Shared, calls: Calls) {
         answer_unless(shared, questions, must_wait).await
     });
     let answer_later = |questions: Vec<Question>| async move {
-        if !questions.is_empty() && shared.backlog.catch_up().await.is_ok() {
+        if !questions.is_empty() && shared.backlog.results.catch_up().await.is_ok() {
             answer_unless(shared, questions, |_, _| false).await;
         }
     };

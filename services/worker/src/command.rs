@@ -91,6 +91,7 @@ fn tell_about_job(command: &mut Command, payload: &Body, cx: &Context) {
         .env("JETJOBS_ATTEMPT", cx.attempt().to_string())
         .env("JETJOBS_KIND", cx.kind())
         .env("JETJOBS_QUEUE", cx.queue())
+        .env("JETJOBS_TENANT", cx.tenant().unwrap_or_default())
         .env("JETJOBS_CONTENT_TYPE", payload.content_type())
         .env("TRACEPARENT", cx.traceparent().unwrap_or_else(|| unsampled_traceparent(cx.id().as_u128())))
         .envs(cx.tracestate().map(|tracestate| ("TRACESTATE", tracestate)));

@@ -27,6 +27,12 @@ struct Arguments {
     /// Inject only faults that destroy nothing
     #[arg(long, conflicts_with = "accidents")]
     no_accidents: bool,
+    /// Spread the jobs over this many ordering keys, and add tenants that compete; it implies --no-accidents
+    #[arg(long, default_value_t = 0, conflicts_with = "accidents")]
+    ordering_keys: usize,
+    /// Inject no fault but kills
+    #[arg(long)]
+    only_kills: bool,
     /// Nodes of the broker; 1,3 runs every seed on both
     #[arg(long, value_delimiter = ',', default_value = "1")]
     #[arg(value_parser = PossibleValuesParser::new(["1", "3"]).try_map(|nodes| nodes.parse::<usize>()))]
@@ -45,9 +51,20 @@ struct Arguments {
 /// The `jetjobs-chaos` command. It prints a table in Markdown, and exits with 1 on any violation.
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> ExitCode {
-    let Arguments { seeds, jobs, faults, mut accidents, no_accidents, nodes, synced, store, lease } =
-        Arguments::parse();
-    if accidents.is_empty() && !no_accidents {
+    let Arguments {
+        seeds,
+        jobs,
+        faults,
+        mut accidents,
+        no_accidents,
+        ordering_keys,
+        only_kills,
+        nodes,
+        synced,
+        store,
+        lease,
+    } = Arguments::parse();
+    if accidents.is_empty() && !no_accidents && ordering_keys == 0 {
         accidents = Mishap::value_variants().to_vec();
     }
     let titles = ["Seed", "Nodes", "Jobs", "Faults", "Accidents", "Lost", "Erased", "Extra runs", "Seconds"]
@@ -60,7 +77,9 @@ pub async fn main() -> ExitCode {
     for (nodes, seed) in nodes.iter().flat_map(|nodes| seeds.iter().map(|seed| (*nodes, *seed))) {
         let began = Instant::now();
         let (accidents, is_synced) = (accidents.clone(), synced);
-        let report = super::run(Plan { seed, jobs, faults, accidents, nodes, is_synced, store, lease }).await;
+        let plan =
+            Plan { seed, jobs, faults, accidents, ordering_keys, only_kills, nodes, is_synced, store, lease };
+        let report = super::run(plan).await;
         let Report { jobs, faults, accidents, lost, erased, extra_runs, .. } = report;
         let figures = [jobs, faults, accidents, lost, erased, extra_runs, began.elapsed().as_secs() as usize];
         let figures = figures.into_iter().chain(Violation::ALL.map(|kind| report.count(kind)));

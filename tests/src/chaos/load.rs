@@ -56,11 +56,22 @@ impl Load {
             while let Some((first, batch)) = next() {
                 sleep_until(began + span.mul_f64(first as f64 / jobs as f64)).await;
                 let size = batch.len();
-                self.send(batch, lane).await;
+                self.send(self.in_lines(batch, first, lane), lane).await;
                 self.accepted.set(self.accepted.get() + size);
             }
         };
         join_all((0..LANES).map(lane)).await;
+    }
+
+    /// Each lane has ordering keys of its own, and sends one request at a time. So the order of sending is that of
+    /// acceptance, given idempotency keys.
+    fn in_lines(&self, batch: Vec<NewJob>, first: usize, lane: usize) -> Vec<NewJob> {
+        let keys = self.plan.ordering_keys.div_ceil(LANES);
+        let in_line = |(job, number): (NewJob, usize)| match number.checked_rem(keys) {
+            Some(key) => job.with("ordering_key", format!("key-{lane}-{key}")).keyed(),
+            None => job,
+        };
+        batch.into_iter().zip(first..).map(in_line).collect()
     }
 
     pub(super) async fn send(&self, mut batch: Vec<NewJob>, first_choice: usize) {

@@ -7,6 +7,7 @@ mod errands;
 mod load;
 mod nemesis;
 mod rescue;
+mod tenants;
 
 use std::cell::Cell;
 use std::fs;
@@ -39,6 +40,10 @@ pub struct Plan {
     pub faults: usize,
     /// The kinds of accident. Each is injected at least once, but a power cut only on a broker of one node.
     pub accidents: Vec<Mishap>,
+    /// If not zero, those jobs are spread over so many ordering keys, and tenants compete beside them.
+    pub ordering_keys: usize,
+    /// Whether every fault is a kill, so that no lease is lost by a worker that lives on.
+    pub only_kills: bool,
     /// How many nodes the broker has.
     pub nodes: usize,
     /// Whether the broker syncs every write, and gets rushes of short jobs that it takes in batches.
@@ -74,7 +79,8 @@ pub async fn run(plan: Plan) -> Report {
         .set(&format!("queues.{PACED_QUEUE}.lease"), format!("{}ms", plan.lease.as_millis()))
         .set(&format!("queues.{PACED_QUEUE}.rate"), "20/s")
         .set(&format!("queues.{RUSH_QUEUE}.lease"), format!("{}ms", plan.lease.as_millis()))
-        .set("worker.queues", format!("default,{PACED_QUEUE},{RUSH_QUEUE}"))
+        .set("worker.queues", format!("default,{PACED_QUEUE},{RUSH_QUEUE},{}", tenants::QUEUES.join(",")))
+        .config(tenants::settings(&plan))
         .config("[queues.default]\nmax_attempts = 3\nbackoff = ['100ms', '1s']")
         .set("worker.concurrency", SLOTS)
         .set("worker.shutdown_grace", "500ms")
@@ -92,10 +98,13 @@ pub async fn run(plan: Plan) -> Report {
     }
 
     let load = load::Load::new(&plan, processes[..DISPATCHERS].iter().map(|id| rig.api_of(*id)).collect());
+    if plan.ordering_keys > 0 {
+        tenants::submit(&plan, &load).await;
+    }
     let (healed, broker) = (SetOnce::new(), rig.guest().await);
     let errands = errands::Errands { load: &load, broker, healed: &healed, large_turn: Mutex::default() };
     let connection = rig.connection().await;
-    let work = [connection.schedule(), connection.inbox(), connection.results()];
+    let work = [connection.held(), connection.schedule(), connection.inbox(), connection.results()];
     let rescue = rescue::Rescue { load: &load, work, dead_letters: connection.dlq() };
     let mut nemesis = nemesis::Nemesis::new(&plan, &mut rig, &load, processes);
 

@@ -18,7 +18,7 @@ const AT_ONCE: usize = 16;
 pub(super) struct Rescue<'a> {
     pub(super) load: &'a Load,
     /// The streams that must end up empty.
-    pub(super) work: [Stream; 3],
+    pub(super) work: [Stream; 4],
     pub(super) dead_letters: Stream,
 }
 

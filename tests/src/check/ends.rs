@@ -32,7 +32,11 @@ fn check_requests(case: &Case) -> Result<(), &'static str> {
     let was_replaced = |state| case.damage.iter().any(|(_, damage)| damage.replaced_end == Some(state));
     let stands = ends.all(|(_, state)| state == job.state || was_replaced(state));
     require(!is_final || stands, "it had ended otherwise before")?;
-    require(job.state != State::Cancelled || current.next().is_some(), "nobody cancelled it")
+    let may_be_replaced = sent.is_some_and(|sent| sent.is_debounced) && case.runs.is_empty();
+    require(
+        job.state != State::Cancelled || may_be_replaced || current.next().is_some(),
+        "nobody cancelled it",
+    )
 }
 
 fn check_handler(case: &Case) -> Result<(), &'static str> {
@@ -69,6 +73,11 @@ fn check_handler(case: &Case) -> Result<(), &'static str> {
             ended(None) && job.acts.iter().any(|act| matches!(act, Act::Abort(_))),
             "it killed no worker",
         ),
+        (State::Dead, Some(DeadReason::Expired)) => {
+            require(case.runs.is_empty(), "it has run")?;
+            let expires_at = case.sent.and_then(|sent| sent.expires_at).filter(|_| job.replays == 0);
+            require(expires_at.is_some_and(|at| at <= job.finished_at), "it still had time")
+        }
         _ => Err("its dead reason does not fit"),
     }
 }

@@ -34,6 +34,16 @@ pub struct Sent {
     pub payload: u64,
     /// Its idempotency key.
     pub key: Option<String>,
+    /// How many jobs had been sent before it. Within one ordering key, that must be the order of acceptance.
+    pub position: usize,
+    /// Its ordering key.
+    pub ordering_key: Option<String>,
+    /// Its tenant.
+    pub tenant: Option<String>,
+    /// Whether a later job may replace it.
+    pub is_debounced: bool,
+    /// The earliest time at which it may expire.
+    pub expires_at: Option<i64>,
     /// The earliest time at which it may start.
     pub due_at: i64,
     /// The settings in which it differs from its queue.
@@ -73,6 +83,12 @@ pub struct Policy {
     pub backoff: Vec<Duration>,
     /// The time from one start to the next, if there is a rate.
     pub interval: Option<Duration>,
+    /// Whether its tenants take turns.
+    pub is_fair: bool,
+    /// How many jobs of one tenant may run at once.
+    pub tenant_concurrency: Option<usize>,
+    /// The time from one start of a tenant's to the next.
+    pub tenant_interval: Option<Duration>,
 }
 
 impl Ledger {
@@ -81,10 +97,16 @@ impl Ledger {
         let request: Value = serde_json::from_str(request).ok()?;
         let script = Script::deserialize(&request["payload"]).ok().filter(|_| request["kind"] == KIND)?;
         let delayed = || clock::after(clock::now(), duration(&request["delay"]).unwrap_or_default());
+        let position = self.sent.len();
         self.sent.entry(script.tag).and_modify(|sent| sent.resent_at.push(clock::now())).or_insert_with(
             || Sent {
                 payload: digest(&script),
                 key: request["key"].as_str().map(str::to_owned),
+                position,
+                ordering_key: request["ordering_key"].as_str().map(str::to_owned),
+                tenant: request["tenant"].as_str().map(str::to_owned),
+                is_debounced: request["debounce"].is_object(),
+                expires_at: duration(&request["expires"]).map(|wait| clock::after(clock::now(), wait)),
                 due_at: request["run_at"].as_str().and_then(clock::moment).unwrap_or_else(delayed),
                 policy: Policy::read(&request),
                 resent_at: Vec::new(),
@@ -110,6 +132,9 @@ impl Policy {
             timeout: duration(&settings["timeout"]),
             backoff: waits(&settings["backoff"]),
             interval: settings["rate"].as_str().and_then(interval),
+            is_fair: settings["fair"] == true,
+            tenant_concurrency: settings["tenant_concurrency"].as_u64().map(|most| most as usize),
+            tenant_interval: settings["tenant_rate"].as_str().and_then(interval),
         }
     }
 

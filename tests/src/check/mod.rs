@@ -15,6 +15,7 @@ mod sightings;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -39,6 +40,7 @@ pub fn check(history: &History) -> Report {
 
     let mut stored = HashSet::new();
     let mut starts: BTreeMap<&str, Vec<Run>> = BTreeMap::new();
+    let mut cases = Vec::new();
     for job in &history.jobs {
         if !stored.insert(job.id) {
             report.add(Violation::Wrong, format!("job {} is listed twice", job.id));
@@ -54,7 +56,9 @@ pub fn check(history: &History) -> Report {
         }
         timing::check_cancels(&case, &mut report);
         starts.entry(&job.queue).or_default().extend(case.runs);
+        cases.push(case);
     }
+    turns::check(history, &cases, &mut report);
     for (queue, runs) in starts {
         timing::check_rate(history, queue, runs, &mut report);
     }

@@ -48,13 +48,16 @@ pub enum Violation {
     Early,
     /// A job that started, or ran on, after it was cancelled.
     Unstopped,
+    /// A job that passed or overlapped another with its ordering key, exceeded its tenant's concurrency, or was
+    /// kept from its tenant's turn.
+    Disorder,
 }
 
 impl Violation {
     /// Every kind.
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         use Violation::*;
-        [Missing, Healthy, Stuck, Wrong, Doubled, Unexplained, Excess, Early, Unstopped]
+        [Missing, Healthy, Stuck, Wrong, Doubled, Unexplained, Excess, Early, Unstopped, Disorder]
     };
 }
 

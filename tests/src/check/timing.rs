@@ -60,15 +60,20 @@ fn snooze_due_at(case: &Case, earlier: &[Run], run: &Run) -> Option<i64> {
 
 /// In any stretch of time, starts may exceed the rate only by those that were held up on their way to the
 /// handler, and by one for each worker.
-pub(super) fn check_rate(history: &History, queue: &str, mut runs: Vec<Run>, report: &mut Report) {
-    let Some(interval) = history.queues.get(queue).and_then(|policy| policy.interval) else { return };
+pub(super) fn check_rate(history: &History, queue: &str, runs: Vec<Run>, report: &mut Report) {
+    if let Some(interval) = history.queues.get(queue).and_then(|policy| policy.interval) {
+        check_pace(&format!("queue {queue}"), runs, interval, report);
+    }
+}
+
+pub(super) fn check_pace(whose: &str, mut runs: Vec<Run>, interval: Duration, report: &mut Report) {
     let workers = runs.iter().map(|run| run.worker).collect::<BTreeSet<_>>().len() as u32;
     runs.sort_by_key(|run| run.started_at);
     let mut next_turn = 0;
     for run in runs {
         let ahead = clock::between(run.started_at, next_turn);
         if ahead > STARTING + interval * workers {
-            report.add(Violation::Early, format!("queue {queue} was {ahead:?} ahead of its rate at {run:?}"));
+            report.add(Violation::Early, format!("{whose} was {ahead:?} ahead of its rate at {run:?}"));
         } else {
             next_turn = clock::after(next_turn.max(run.started_at), interval);
         }
@@ -100,7 +105,7 @@ fn deadline(case: &Case, run: &Run, from: i64, time: Duration, counts: impl Fn(H
 }
 
 /// A run with no end lasted until its worker died.
-fn alive_until(case: &Case, run: &Run) -> i64 {
+pub(super) fn alive_until(case: &Case, run: &Run) -> i64 {
     let mut deaths = case.history.faults.iter().filter(|fault| {
         fault.target == Target::Worker(run.worker) && matches!(fault.harm, Harm::Kill | Harm::Stop)
     });

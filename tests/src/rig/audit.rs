@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jetjobs_core::model::names::Names;
+use jetjobs_core::query::Queries;
 use tokio::time::Instant;
 
 use super::Rig;
@@ -74,7 +75,8 @@ impl Rig {
         loop {
             let progress = within(PATIENCE, async || {
                 let streams = self.work_streams().await;
-                let messages: u64 = streams.iter().map(|(_, messages, _)| messages).sum();
+                let messages =
+                    streams.iter().map(|(_, messages, _)| messages).sum::<u64>() + self.held_work().await;
                 // A job may hop from a stream not yet looked at to one that has been, so look twice.
                 let is_true = messages > 0 || streams == self.work_streams().await;
                 (is_true && messages < fewest).then_some(messages)
@@ -87,12 +89,22 @@ impl Rig {
         }
     }
 
+    /// The jobs that have not ended, if any of them may be in no stream.
+    async fn held_work(&self) -> u64 {
+        let queries = Queries::new(self.connection().await);
+        if until_some("what the gate holds", async || queries.holds(false).await.ok()).await.is_empty() {
+            return 0;
+        }
+        let counts = until_some("the counts", async || queries.stats().await.ok()).await.counts;
+        counts.iter().filter(|count| !count.state().is_end()).map(|count| count.jobs).sum()
+    }
+
     /// The name, messages and last sequence of each stream that must end up empty.
     async fn work_streams(&self) -> Vec<(String, u64, u64)> {
         let connection = self.connection().await;
         let names = connection.names();
         let mut streams = Vec::new();
-        for name in [&names.schedule, &names.inbox, &names.results] {
+        for name in [&names.held, &names.schedule, &names.inbox, &names.results] {
             let state = until_some(name, async || self.stream(name).await.info().await.ok()).await.state;
             streams.push((name.clone(), state.messages, state.last_seq));
         }

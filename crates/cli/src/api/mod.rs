@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 pub use error::Error;
 use jetjobs_core::model::info::JobInfo;
 use jetjobs_dispatcher::api::types::{
-    Accepted, BulkAnswer, Filter, Queues, Staffing, Stats, Triage, Triaged,
+    Accepted, BulkAnswer, Filter, Queues, Staffing, Stats, Tenant, TenantChange, Triage, Triaged,
 };
 use jetjobs_runtime::is_loopback;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
@@ -104,6 +105,11 @@ impl Api {
         self.get("/v1/queues").await
     }
 
+    pub async fn change_tenant(&self, queue: &str, tenant: &str, change: &TenantChange) -> Result<Tenant> {
+        let path = format!("/v1/queues/{queue}/tenants/{}", utf8_percent_encode(tenant, NON_ALPHANUMERIC));
+        self.ask(self.request(Method::PATCH, &path).json(change)).await
+    }
+
     pub async fn staffing(&self, queue: &str) -> Result<Staffing> {
         self.ask(self.lengthy(Method::GET, &format!("/v1/queues/{queue}/staffing")).timeout(ASIDE_TIMEOUT))
             .await
@@ -146,7 +152,7 @@ impl Api {
 
     pub async fn submit_raw(
         &self,
-        options: &[(&str, String)],
+        options: &[(String, String)],
         media_type: &str,
         payload: Vec<u8>,
     ) -> Result<Accepted> {

@@ -112,7 +112,7 @@ impl<'a> Queue<'a> {
             succeeded: sum(&[State::Succeeded]),
             failed: sum(&[State::Dead, State::Cancelled]),
             retrying: sum(&[State::Retrying]),
-            under_way: sum(&[State::Queued, State::Running]),
+            under_way: sum(&[State::Waiting, State::Queued, State::Running]),
         })
     }
 

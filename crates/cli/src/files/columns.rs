@@ -45,11 +45,17 @@ pub(super) fn list(columns: &[Column]) -> String {
 }
 
 /// The column of this name, in any letter case if that leaves no doubt.
-pub(super) fn position(columns: &[Column], name: &str, line: u64) -> Result<usize, Error> {
+pub(super) fn position(
+    columns: &[Column],
+    field: request::Field,
+    name: &str,
+    line: u64,
+) -> Result<usize, Error> {
     let name = name.trim();
     let mut alike = (0..columns.len()).filter(|&at| columns[at].name.to_lowercase() == name.to_lowercase());
     let only_alike = alike.next().filter(|_| alike.next().is_none());
     let found = columns.iter().position(|column| column.name == name).or(only_alike);
-    let reason = || format!("--key-column {name:?} is not one of the columns {}", list(columns));
+    let flag = field.noun().replace(' ', "-");
+    let reason = || format!("--{flag}-column {name:?} is not one of the columns {}", list(columns));
     found.ok_or_else(|| Error::at(line, reason()))
 }

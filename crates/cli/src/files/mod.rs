@@ -27,6 +27,7 @@ pub use format::Format;
 use format::Shape;
 use indicatif::ProgressBar;
 use json::Values;
+use request::Field;
 use table::Table;
 use text::Text;
 
@@ -43,6 +44,24 @@ pub struct Options {
     /// Take each job's idempotency key from this column or payload field
     #[arg(long, value_name = "NAME")]
     pub key_column: Option<String>,
+    /// Take each job's tenant from this column or payload field
+    #[arg(long, value_name = "NAME")]
+    pub tenant_column: Option<String>,
+    /// Take each job's ordering key from this column or payload field
+    #[arg(long, value_name = "NAME")]
+    pub ordering_key_column: Option<String>,
+    /// Take each job's priority from this column or payload field
+    #[arg(long, value_name = "NAME")]
+    pub priority_column: Option<String>,
+    /// Take each job's debounce key from this column or payload field
+    #[arg(long, value_name = "NAME", group = "burst", requires = "debounce_for")]
+    pub debounce_key_column: Option<String>,
+    /// Take when each job expires from this column or payload field
+    #[arg(long, value_name = "NAME")]
+    pub expires_column: Option<String>,
+    /// The rest of the debounce whose key is in a column.
+    #[arg(skip)]
+    pub debounce_times: serde_json::Value,
     /// The file's format [default: by its name and content]
     #[arg(long)]
     pub format: Option<Format>,
@@ -61,6 +80,19 @@ pub struct Options {
 }
 
 impl Options {
+    /// The job's fields that come from a column, and the name of each column.
+    fn taken(&self) -> impl Iterator<Item = (Field, &str)> {
+        let columns = [
+            (Field::Key, &self.key_column),
+            (Field::Tenant, &self.tenant_column),
+            (Field::OrderingKey, &self.ordering_key_column),
+            (Field::Priority, &self.priority_column),
+            (Field::DebounceKey, &self.debounce_key_column),
+            (Field::Expires, &self.expires_column),
+        ];
+        columns.into_iter().filter_map(|(field, column)| Some((field, column.as_deref()?)))
+    }
+
     fn detects_header(&self) -> bool {
         self.header_line.is_none() && self.columns.is_none()
     }
@@ -88,7 +120,7 @@ impl<Request> Item<Request> {
 pub enum Error {
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The file is a table, or has a key column, and no kind was given.
+    /// The file is a table, or a field is to come from a column, and no kind was given.
     #[error("the rows of this file are payloads, so name their kind with --kind")]
     NeedsKind,
     /// Going on would take a guess.
@@ -127,7 +159,7 @@ pub fn check(path: &Path, options: &Options, progress: &ProgressBar) -> Result<(
 }
 
 fn read(file: impl Read + Send + 'static, named: Option<Format>, options: &Options) -> Result<Items, Error> {
-    if options.key_column.is_some() && options.kind.is_none() {
+    if options.taken().next().is_some() && options.kind.is_none() {
         return Err(Error::NeedsKind);
     }
     let (mut text, mut notes) = (Text::open(file, options.encoding)?, Vec::new());

@@ -6,6 +6,8 @@ use jetjobs_core::model::names;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::shown;
+
 pub(super) fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
@@ -20,27 +22,90 @@ pub(super) fn quoted_size(cells: &[String]) -> usize {
     cells.iter().flat_map(|cell| cell.bytes()).map(size).sum()
 }
 
-pub(super) fn for_payload(kind: &str, key: Option<&str>, payload: &str) -> Result<String, String> {
-    let key = match key {
-        // Every such row after the first would be dropped as a duplicate.
-        Some(key) if key.trim().is_empty() => return Err("the row's key is empty".to_owned()),
-        Some(key) => names::check_key(key)
-            .map_err(|error| error.to_string())
-            .map(|()| format!(r#""key":{},"#, quoted(key)))?,
-        None => String::new(),
-    };
-    Ok(format!(r#"{{"kind":{},{key}"payload":{payload}}}"#, quoted(kind)))
+/// A field of a job that can come from a column.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Field {
+    Key,
+    Tenant,
+    OrderingKey,
+    Priority,
+    DebounceKey,
+    Expires,
 }
 
-/// The text or number in a top-level field of a JSON payload.
-pub(super) fn key_in(payload: &str, field: &str) -> Result<String, String> {
-    // The parser's error would quote the whole of a payload that is text.
-    let object = if payload.starts_with('{') { payload } else { "{}" };
-    let fields: HashMap<String, &RawValue> = serde_json::from_str(object).unwrap_or_default();
-    let value =
-        fields.get(field).ok_or_else(|| format!("there is no field {field:?} to take the key from"))?.get();
-    if value.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
-        return Ok(value.to_owned());
+impl Field {
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Key => "key",
+            Self::Tenant => "tenant",
+            Self::OrderingKey => "ordering key",
+            Self::Priority => "priority",
+            Self::DebounceKey => "debounce key",
+            Self::Expires => "expires",
+        }
     }
-    serde_json::from_str(value).map_err(|_| format!("the key field {field:?} is neither text nor a number"))
+
+    /// The field and a comma, or nothing for a blank cell. Space around a cell must not make it another tenant or key.
+    fn as_json(self, cell: &str, debounce_times: &Value) -> Result<String, String> {
+        let text = cell.trim();
+        let (name, value) = match self {
+            // Every such row after the first would be dropped as a duplicate.
+            Self::Key if text.is_empty() => return Err("the row's key is empty".to_owned()),
+            Self::Key => {
+                ("key", names::check_key("key", cell).map(|()| cell.into()).map_err(|it| it.to_string())?)
+            }
+            _ if text.is_empty() => return Ok(String::new()),
+            Self::Tenant => ("tenant", text.into()),
+            Self::OrderingKey => ("ordering_key", text.into()),
+            Self::Expires => ("expires", text.into()),
+            Self::Priority => {
+                let whole = text.parse::<f64>().ok().filter(|number| number.fract() == 0.0);
+                (
+                    "priority",
+                    (whole.ok_or_else(|| format!("the priority {} is not a whole number", shown(text)))?
+                        as i32)
+                        .into(),
+                )
+            }
+            Self::DebounceKey => {
+                let mut debounce = debounce_times.clone();
+                debounce["key"] = text.into();
+                ("debounce", debounce)
+            }
+        };
+        Ok(format!(r#""{name}":{value},"#))
+    }
+}
+
+/// A job of `kind`, with the fields that `cells` give.
+pub(super) fn for_payload(
+    kind: &str,
+    cells: &[(Field, impl AsRef<str>)],
+    debounce_times: &Value,
+    payload: &str,
+) -> Result<String, String> {
+    let fields = cells.iter().map(|(field, cell)| field.as_json(cell.as_ref(), debounce_times));
+    let fields = fields.collect::<Result<String, _>>()?;
+    Ok(format!(r#"{{"kind":{},{fields}"payload":{payload}}}"#, quoted(kind)))
+}
+
+/// The text or number in each of the named top-level fields of a JSON payload.
+pub(super) fn cells_in(payload: &str, taken: &[(Field, &str)]) -> Result<Vec<(Field, String)>, String> {
+    // The parser's error would quote the whole of a payload that is text.
+    let object = if payload.starts_with('{') && !taken.is_empty() { payload } else { "{}" };
+    let fields: HashMap<String, &RawValue> = serde_json::from_str(object).unwrap_or_default();
+    let cell = |&(field, name): &(Field, &str)| {
+        let noun = field.noun();
+        let value =
+            fields.get(name).ok_or_else(|| format!("there is no field {name:?} to take the {noun} from"))?;
+        let text = match value.get() {
+            number if number.starts_with(|first: char| first == '-' || first.is_ascii_digit()) => {
+                Ok(number.to_owned())
+            }
+            "null" if field != Field::Key => Ok(String::new()),
+            other => serde_json::from_str(other),
+        };
+        Ok((field, text.map_err(|_| format!("the {noun} field {name:?} is neither text nor a number"))?))
+    };
+    taken.iter().map(cell).collect()
 }

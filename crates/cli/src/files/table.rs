@@ -5,6 +5,7 @@ use super::columns::{self, Column};
 use super::header::Watch;
 use super::layout::Layout;
 use super::record::Record;
+use super::request::Field;
 use super::text::Text;
 use super::{Error, Format, Item, MAX_ROW_BYTES, Options, request, too_large};
 
@@ -15,7 +16,9 @@ pub(super) struct Table {
     header: Vec<String>,
     columns: Vec<Column>,
     kind: String,
-    key: Option<usize>,
+    /// The fields that come from a column, and its position.
+    taken: Vec<(Field, usize)>,
+    debounce_times: serde_json::Value,
     /// `None` if a flag has said where the rows begin, which makes every one of them a job.
     watch: Option<Watch>,
     /// A row that was read to see whether the one before it was the last.
@@ -39,8 +42,9 @@ impl Table {
         let Some(header) = header else { return Ok(None) };
         let width = header.extent().max(layout.row_extent.min(header.cells.len()));
         let (columns, line) = (columns::name(&header.cells[..width]), header.line);
-        let key =
-            options.key_column.as_ref().map(|name| columns::position(&columns, name, line)).transpose()?;
+        let taken =
+            options.taken().map(|(field, name)| Ok((field, columns::position(&columns, field, name, line)?)));
+        let (taken, debounce_times) = (taken.collect::<Result<_, Error>>()?, options.debounce_times.clone());
         if options.columns.is_none() {
             notes.push(Item::Note { line, text: format!("the columns are {}", columns::list(&columns)) });
         }
@@ -52,7 +56,17 @@ impl Table {
             notes.push(Item::Note { line, text });
         }
         let watch = options.detects_header().then(|| Watch::below(&header));
-        Ok(Some(Self { text, layout, header: header.cells, columns, kind, key, watch, ahead: None }))
+        Ok(Some(Self {
+            text,
+            layout,
+            header: header.cells,
+            columns,
+            kind,
+            taken,
+            debounce_times,
+            watch,
+            ahead: None,
+        }))
     }
 
     pub(super) fn read(&mut self) -> Result<Option<Item>, Error> {
@@ -117,7 +131,8 @@ impl Table {
             .filter(|(column, cell)| column.is_named || !cell.trim().is_empty());
         let fields: Vec<_> =
             fields.map(|(column, cell)| format!("{}:{}", column.field, request::quoted(cell))).collect();
-        request::for_payload(&self.kind, self.key.map(|at| &*cells[at]), &format!("{{{}}}", fields.join(",")))
+        let taken = Vec::from_iter(self.taken.iter().map(|&(field, at)| (field, &cells[at])));
+        request::for_payload(&self.kind, &taken, &self.debounce_times, &format!("{{{}}}", fields.join(",")))
     }
 }
 

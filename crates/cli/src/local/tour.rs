@@ -2,13 +2,14 @@
 //! step that does not go as it is told fails the demo.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::{io, iter};
 
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jetjobs_core::model::info::{JobInfo, Outcome, State};
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer, ErrorGroups, Workers};
-use serde_json::json;
+use reqwest::Method;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::stack::Stack;
@@ -17,6 +18,7 @@ use crate::describe::{outcome, took};
 use crate::terminal::{self, Tone, counted, preview, printable};
 
 const BATCH: usize = 200;
+const IMPORT: usize = 300;
 const NEXT_STEPS: [(&str, &str); 3] = [
     ("jetjobs dev", "keeps a pipeline like this one running, with its dashboard"),
     ("jetjobs demo FILE", "works through your own jobs, in JSON Lines or CSV"),
@@ -56,6 +58,7 @@ impl Tour {
         self.deduplicate().await?;
         self.delay().await?;
         self.replay().await?;
+        self.pass().await?;
         self.conclude().await
     }
 
@@ -65,16 +68,7 @@ impl Tour {
         let job = self.expect(id, State::Succeeded).await?;
         self.event(Tone::Good, job.state.as_str(), &outcome(&job))?;
 
-        let lines = (0..BATCH).map(|n| format!("{}\n", json!({"kind": "echo", "payload": n})));
-        let (answers, _) = self.api.bulk(lines.collect()).await;
-        let ids = answers.into_iter().filter_map(|answer| match answer {
-            BulkAnswer::Accepted { id, .. } => Some(id),
-            BulkAnswer::Refused { .. } => None,
-        });
-        let jobs = stream::iter(ids).map(|id| self.api.wait(id, |_| false)).buffered(16);
-        let jobs: Vec<JobInfo> = jobs.try_collect().await?;
-        let succeeded = jobs.iter().filter(|job| job.state == State::Succeeded).count();
-        ensure!(succeeded == BATCH, "only {succeeded} of {BATCH} jobs succeeded");
+        let jobs = self.work_through((0..BATCH).map(|n| json!({"kind": "echo", "payload": n}))).await?;
         let mut shares = BTreeMap::<_, usize>::new();
         for attempt in jobs.iter().filter_map(|job| job.attempts.last()) {
             *shares.entry(&attempt.worker).or_default() += 1;
@@ -83,7 +77,7 @@ impl Tour {
         let began = jobs.iter().map(|job| job.created_at).min();
         let span = took(began, jobs.iter().filter_map(|job| job.finished_at).max()).unwrap_or_default();
         self.request("POST /v1/jobs/bulk", &counted(jobs.len(), "echo job"))?;
-        let text = format!("{succeeded} in {span}, shared by the workers as {}", shares.join(" + "));
+        let text = format!("{BATCH} in {span}, shared by the workers as {}", shares.join(" + "));
         Ok(self.event(Tone::Good, "succeeded", &text)?)
     }
 
@@ -136,6 +130,28 @@ impl Tour {
         Ok(self.attempts(&job, dead.attempts.len())?)
     }
 
+    async fn pass(&mut self) -> anyhow::Result<()> {
+        self.step("In a fair queue, a small tenant passes a large one")?;
+        let (path, change) = ("/v1/queues/default", json!({"fair": true}));
+        self.request(&format!("PATCH {path}"), &change.to_string())?;
+        self.api.send(self.api.request(Method::PATCH, path).json(&change)).await?;
+
+        self.request("POST /v1/jobs/bulk", &format!("{IMPORT} jobs of the tenant large, then 1 of small"))?;
+        let tenants = iter::repeat_n("large", IMPORT).chain(["small"]);
+        let job = |tenant| json!({"kind": "sleep", "payload": {"for": "100ms"}, "tenant": tenant});
+        let mut large = self.work_through(tenants.map(job)).await?;
+        let small = large.pop().context("the small tenant's job is missing")?;
+        let start = |job: &JobInfo| job.attempts.first().and_then(|attempt| attempt.started_at);
+        let passed = large.iter().filter(|job| start(job) > start(&small)).count();
+        ensure!(passed > 0, "the small tenant's job ran last");
+        let wait = |job: &JobInfo| took(Some(job.created_at), start(job)).unwrap_or_default();
+        let text = format!("started after {}, ahead of {passed} earlier jobs", wait(&small));
+        self.event(Tone::Good, "small", &text)?;
+        let last = large.iter().max_by_key(|job| start(job)).map(wait).unwrap_or_default();
+        self.jobs.push(small);
+        Ok(self.event(Tone::Good, "large", &format!("its last job started after {last}"))?)
+    }
+
     async fn conclude(&self) -> anyhow::Result<()> {
         #[derive(serde::Serialize)]
         struct Summary<'a> {
@@ -162,6 +178,21 @@ impl Tour {
     async fn submit(&self, job: &str) -> anyhow::Result<Accepted> {
         self.request("POST /v1/jobs", job)?;
         Ok(self.api.submit(job.to_owned()).await?)
+    }
+
+    /// Submits jobs in bulk, and gives them, in the same order, once all have succeeded.
+    async fn work_through(&self, jobs: impl Iterator<Item = Value>) -> anyhow::Result<Vec<JobInfo>> {
+        let lines = Vec::from_iter(jobs.map(|job| format!("{job}\n")));
+        let (answers, _) = self.api.bulk(lines.concat()).await;
+        let ids = answers.into_iter().filter_map(|answer| match answer {
+            BulkAnswer::Accepted { id, .. } => Some(id),
+            BulkAnswer::Refused { .. } => None,
+        });
+        let jobs = stream::iter(ids).map(|id| self.api.wait(id, |_| false)).buffered(16);
+        let jobs: Vec<JobInfo> = jobs.try_collect().await?;
+        let succeeded = jobs.iter().filter(|job| job.state == State::Succeeded).count();
+        ensure!(succeeded == lines.len(), "only {succeeded} of {} jobs succeeded", lines.len());
+        Ok(jobs)
     }
 
     async fn expect(&mut self, id: Uuid, state: State) -> anyhow::Result<JobInfo> {

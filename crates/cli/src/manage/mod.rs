@@ -9,3 +9,4 @@ mod removal;
 pub mod schedule;
 pub mod status;
 mod triage;
+pub mod turns;

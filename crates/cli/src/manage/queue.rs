@@ -1,16 +1,16 @@
 use std::io;
 use std::process::ExitCode;
 
-use jetjobs_core::model::settings::{Backoff, Period, Rate};
+use jetjobs_core::model::settings::{Backoff, OnDead, Period, Rate};
 use jetjobs_dispatcher::api::types::{Queue, QueueChange};
 use jetjobs_runtime::nearest;
 use reqwest::Method;
 
-use super::removal;
+use super::{removal, turns};
 use crate::api::Api;
 use crate::exit::Misuse;
 use crate::parse;
-use crate::terminal::{self, say};
+use crate::terminal::{self, marked, or_dash, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -34,6 +34,13 @@ pub enum Command {
     },
     /// Let workers take from a paused queue again
     Resume(Name),
+    /// List the ordering keys whose first job is dead, or is not due yet
+    Blocked {
+        #[command(flatten)]
+        queue: Name,
+        #[command(flatten)]
+        limit: turns::Limit,
+    },
     /// Remove a queue, such as a misspelt one
     Remove {
         #[command(flatten)]
@@ -79,9 +86,24 @@ pub struct Settings {
     /// How soon a dead worker's jobs move on
     #[arg(long, value_name = "DURATION")]
     lease: Option<Period>,
+    /// Whether every job waits its tenant's turn
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    fair: Option<bool>,
+    /// How many jobs of each tenant may run at once; it implies --fair
+    #[arg(long, value_name = "N")]
+    tenant_concurrency: Option<u32>,
+    /// How fast each tenant's jobs may start; it implies --fair
+    #[arg(long, value_name = "RATE")]
+    tenant_rate: Option<Rate>,
+    /// Whether the jobs behind a dead one with their ordering key `continue` or `hold`
+    #[arg(long, value_name = "RULE")]
+    ordering_on_dead: Option<OnDead>,
     /// Hand these settings back to the configuration
     #[arg(long, value_name = "SETTINGS", value_delimiter = ',')]
-    #[arg(value_parser = ["concurrency", "rate", "max-attempts", "backoff", "timeout", "lease", "paused", "all"])]
+    #[arg(value_parser = [
+        "concurrency", "rate", "max-attempts", "backoff", "timeout", "lease", "paused", "fair",
+        "tenant-concurrency", "tenant-rate", "ordering-on-dead", "all",
+    ])]
     clear: Vec<String>,
 }
 
@@ -95,6 +117,7 @@ impl Command {
             }
             Self::Pause { queue, missing } => queue.change(api, paused(true), missing, json).await?,
             Self::Resume(queue) => queue.change(api, paused(false), Missing::default(), json).await?,
+            Self::Blocked { queue, limit } => turns::blocked(api, &queue.name, limit, json).await?,
             Self::Remove { queue, cancel } => removal::remove(api, &queue.name, cancel, json).await?,
         }
         Ok(ExitCode::SUCCESS)
@@ -138,22 +161,16 @@ impl Settings {
             timeout: self.change("timeout", self.timeout)?,
             lease: self.change("lease", self.lease)?,
             paused: self.change("paused", None)?,
+            fair: self.change("fair", self.fair)?,
+            tenant_concurrency: self.change("tenant-concurrency", self.tenant_concurrency)?,
+            tenant_rate: self.change("tenant-rate", self.tenant_rate)?,
+            ordering_on_dead: self.change("ordering-on-dead", self.ordering_on_dead)?,
         })
     }
 
     fn change<T>(&self, name: &str, value: Option<T>) -> Result<Option<Option<T>>, Misuse> {
-        let clears = |name: &str| self.clear.iter().any(|cleared| cleared == name);
-        match value {
-            Some(_) if clears(name) => Err(Misuse(format!("{name} cannot be both set and cleared"))),
-            Some(value) => Ok(Some(Some(value))),
-            None => Ok((clears(name) || clears("all")).then_some(None)),
-        }
+        parse::change(name, value, &self.clear)
     }
-}
-
-/// A figure that may be unknown or unset.
-pub(super) fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
 pub(super) fn oldest(queue: &Queue) -> String {
@@ -162,9 +179,7 @@ pub(super) fn oldest(queue: &Queue) -> String {
 
 fn table(queues: &[Queue]) -> io::Result<()> {
     let row = |queue: &Queue| {
-        let setting = |name: &str, value: String| {
-            if queue.overridden.iter().any(|live| live == name) { value + "*" } else { value }
-        };
+        let setting = |name, value| marked(&queue.overridden, name, value);
         [
             queue.name.clone(),
             setting("paused", if queue.paused { "paused" } else { "active" }.to_owned()),
@@ -195,6 +210,7 @@ fn table(queues: &[Queue]) -> io::Result<()> {
         "LEASE",
     ];
     terminal::table(header, queues.iter().map(row))?;
+    turns::rules(queues)?;
     if queues.iter().any(|queue| !queue.overridden.is_empty()) {
         say("* set live; `jetjobs queue set QUEUE --clear SETTING` hands it back to the configuration");
     }

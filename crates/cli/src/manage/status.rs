@@ -6,10 +6,10 @@ use jetjobs_core::query::{Hindrance, Trouble, WorkerInfo};
 use jetjobs_dispatcher::api::types::{Info, Queue, Stats, Workers};
 use serde_json::json;
 
-use super::queue::{oldest, or_dash};
+use super::queue::oldest;
 use crate::api::Api;
 use crate::exit::exit_code;
-use crate::terminal::{self, age, counted, line, preview, say};
+use crate::terminal::{self, age, counted, line, or_dash, preview, say};
 
 /// Beyond this, the counts are stale enough to mislead.
 const LAG_WARNING_SECONDS: f64 = 10.0;
@@ -20,6 +20,7 @@ pub async fn run(api: &Api, json: bool) -> anyhow::Result<ExitCode> {
     let (queues, workers) = (queues?.queues, workers?.workers);
     let mut warnings = api.get::<Info>("/v1/info").await?.warnings;
     warnings.extend(queues.iter().filter_map(neglect));
+    warnings.extend(queues.iter().filter_map(blockage));
     warnings.extend(workers.iter().flat_map(troubles));
     match &stats {
         Ok(stats) => warnings.extend(collector_warnings(stats)),
@@ -56,6 +57,11 @@ fn neglect(queue: &Queue) -> Option<String> {
         _ => return None,
     };
     Some(format!("the queue {name} holds {jobs} and {trouble}"))
+}
+
+fn blockage(Queue { name, blocked_keys, .. }: &Queue) -> Option<String> {
+    let keys = counted(blocked_keys.filter(|keys| *keys > 0)?, "ordering key");
+    Some(format!("in the queue {name}, dead jobs hold up {keys}; see `jetjobs queue blocked {name}`"))
 }
 
 fn troubles(worker: &WorkerInfo) -> impl Iterator<Item = String> {

@@ -27,6 +27,9 @@ pub(super) struct Exported<'a> {
     kind: String,
     queue: String,
     key: Option<String>,
+    tenant: Option<Value>,
+    priority: Option<i32>,
+    ordering_key: Option<Value>,
     max_attempts: Option<Value>,
     timeout: Option<Value>,
     backoff: Option<Value>,
@@ -50,6 +53,9 @@ impl<'a> Exported<'a> {
         let options = Fields::default()
             .with("queue", json!(self.queue))
             .with("key", json!(self.key))
+            .with("tenant", json!(self.tenant))
+            .with("priority", json!(self.priority.filter(|priority| *priority != 0)))
+            .with("ordering_key", json!(self.ordering_key))
             .with("max_attempts", json!(self.max_attempts))
             .with("timeout", json!(self.timeout))
             .with("backoff", json!(self.backoff))

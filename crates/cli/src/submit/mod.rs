@@ -52,7 +52,8 @@ impl Args {
     pub async fn run(self, api: &Api, json: bool) -> anyhow::Result<ExitCode> {
         let fields = Fields::new(&self.options, self.start);
         let Some(file) = &self.file else { return self.one.run(api, fields, self.wait, json).await };
-        let source = Source::open(file, &self.reading, fields, self.skip)?;
+        let reading = files::Options { debounce_times: self.options.debounce_times(), ..self.reading };
+        let source = Source::open(file, &reading, fields, self.skip)?;
         let stop = jetjobs_runtime::shutdown_on_signal();
         let mut listing = Listing::new(json, self.wait, None)?;
         let account = upload(api, source, &mut listing, &stop).await?;

@@ -100,6 +100,7 @@ impl Args {
 async fn show_result(api: &Api, job: &JobInfo, json: bool) -> anyhow::Result<()> {
     if job.state != State::Succeeded {
         let error = job.error.as_ref().map(|error| format!(": {}", error.trim_end())).unwrap_or_default();
+        let error = job.replaced_by.map_or(error, |by| format!(": job {by} has replaced it"));
         format!("Job {} is {}{error}", job.id, job.state).lines().for_each(say);
     }
     match job.state {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use jetjobs_core::model::Moment;
 use jetjobs_core::model::names::DEFAULT_QUEUE;
 use jetjobs_core::model::settings::Period;
+use jetjobs_core::model::{Moment, When};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -26,6 +26,34 @@ pub struct JobOptions {
     /// How long one attempt may take [default: its queue's]
     #[arg(long, value_name = "DURATION")]
     pub timeout: Option<Period>,
+    /// On whose behalf a job runs; a fair queue is shared between its tenants
+    #[arg(long, env = "JETJOBS_TENANT", hide_env_values = true)]
+    pub tenant: Option<String>,
+    /// A job's rank among its tenant's, from -100 to 100; the highest goes first
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+    /// Run jobs with this key one at a time, in order
+    #[arg(long, value_name = "KEY")]
+    pub ordering_key: Option<String>,
+    /// Of a burst of jobs with this key, run only the last
+    #[arg(long, value_name = "KEY", group = "burst", requires = "debounce_for")]
+    pub debounce_key: Option<String>,
+    /// How long a pause ends a burst
+    #[arg(long, value_name = "DURATION", requires = "burst")]
+    pub debounce_for: Option<Period>,
+    /// How long a burst may last
+    #[arg(long, value_name = "DURATION", requires = "debounce_for")]
+    pub debounce_at_most: Option<Period>,
+    /// End a job as dead unless it has started within this duration, or by this time
+    #[arg(long, value_name = "WHEN")]
+    pub expires: Option<When>,
+}
+
+impl JobOptions {
+    /// All of a debounce but its key.
+    pub fn debounce_times(&self) -> Value {
+        json!({ "for": self.debounce_for, "at_most": self.debounce_at_most })
+    }
 }
 
 /// When a job may start.
@@ -46,7 +74,17 @@ pub struct Fields(Vec<(&'static str, Value)>);
 
 impl Fields {
     pub fn new(options: &JobOptions, start: Start) -> Self {
+        let debounce = options.debounce_key.as_ref().map(|key| {
+            let mut debounce = options.debounce_times();
+            debounce["key"] = json!(key);
+            debounce
+        });
         Self::default()
+            .with("tenant", json!(options.tenant.as_ref().filter(|tenant| !tenant.is_empty())))
+            .with("priority", json!(options.priority))
+            .with("ordering_key", json!(options.ordering_key))
+            .with("debounce", json!(debounce))
+            .with("expires", json!(options.expires))
             .with("queue", json!(options.queue))
             .with("max_attempts", json!(options.max_attempts))
             .with("backoff", json!(options.backoff))
@@ -102,10 +140,22 @@ impl Fields {
     }
 
     /// For a query string, which takes no backoff.
-    pub fn pairs(&self) -> Vec<(&'static str, String)> {
+    pub fn pairs(&self) -> Vec<(String, String)> {
+        let mut pairs = Vec::new();
+        for (name, value) in self.0.iter().filter(|(name, _)| *name != "backoff") {
+            match value.as_object() {
+                Some(parts) => {
+                    pairs.extend(parts.iter().map(|(part, value)| (format!("{name}_{part}"), value)))
+                }
+                None => pairs.push(((*name).to_owned(), value)),
+            }
+        }
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let fields = self.0.iter().filter(|(name, _)| *name != "backoff");
-        fields.map(|(name, value)| (*name, text(value))).collect()
+        pairs
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name, text(value)))
+            .collect()
     }
 }
 

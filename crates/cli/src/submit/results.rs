@@ -81,13 +81,10 @@ impl Listing {
     pub async fn finish(mut self, api: &Api, stop: &CancellationToken) -> anyhow::Result<bool> {
         let Some(lines) = self.read_back()?.filter(|_| self.rows > 0) else { return Ok(true) };
         let horizon = self.horizon;
-        let is_far_off = |job: &JobInfo| {
-            job.run_at.zip(horizon).is_some_and(|(at, horizon)| at > Timestamp::now() + horizon)
-        };
         let ended = stream::iter(lines).map(async |line| {
             let row: Row = serde_json::from_str(&line?)?;
             let Fate::Stored { id, .. } = row.fate else { return Ok((row, None)) };
-            let job = api.wait(id, is_far_off).await;
+            let job = await_rest(api, id, horizon).await;
             let job =
                 job.with_context(|| format!("the jobs go on, but line {} has no result yet", row.line))?;
             anyhow::Ok((row, Some(job)))
@@ -155,5 +152,19 @@ impl Listing {
         };
         let (state, note) = (tone.paint(&format!("{state:9}")), if duplicate { "  (duplicate)" } else { "" });
         Ok(format!("{:>6}  {id:36}  {state}  {}{note}", row.line, printable(&text)))
+    }
+}
+
+/// Waits until a job has ended, is due beyond the `horizon`, or is behind one that will not end by itself before it.
+async fn await_rest(api: &Api, id: Uuid, horizon: Option<Duration>) -> anyhow::Result<JobInfo> {
+    let is_far_off =
+        |job: &JobInfo| job.run_at.zip(horizon).is_some_and(|(at, horizon)| at > Timestamp::now() + horizon);
+    loop {
+        let job = api.wait(id, |job| is_far_off(job) || job.behind.is_some()).await?;
+        let Some(first) = job.behind else { return Ok(job) };
+        let first = api.wait(first, is_far_off).await?;
+        if first.blocks_key || is_far_off(&first) {
+            return Ok(api.job(id).await?);
+        }
     }
 }

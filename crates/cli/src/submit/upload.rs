@@ -6,6 +6,7 @@
 use indicatif::ProgressBar;
 use jetjobs_core::model::names::DEFAULT_QUEUE;
 use jetjobs_dispatcher::api::types::{Accepted, BulkAnswer};
+use serde::de::IgnoredAny;
 use tokio_util::sync::CancellationToken;
 
 use super::account::{Account, Fate, Row};
@@ -52,13 +53,15 @@ fn read_nothing(error: &api::Error) -> bool {
     matches!(error, api::Error::Refused { .. }) || !error.leaves_doubt()
 }
 
-fn queue_of(job: &str) -> String {
-    #[derive(serde::Deserialize)]
-    struct Job {
-        queue: Option<String>,
-    }
-    let named = serde_json::from_str(job).ok().and_then(|job: Job| job.queue);
-    named.unwrap_or_else(|| DEFAULT_QUEUE.to_owned())
+/// As much of a line as the upload goes by.
+#[derive(Default, serde::Deserialize)]
+struct Outline {
+    queue: Option<String>,
+    ordering_key: Option<IgnoredAny>,
+}
+
+fn outline(job: &str) -> Outline {
+    serde_json::from_str(job).unwrap_or_default()
 }
 
 impl Upload<'_> {
@@ -82,7 +85,15 @@ impl Upload<'_> {
             if answer.is_ok() {
                 self.account.queues.insert(options.queue().to_owned());
             }
+            let is_full =
+                matches!(&answer, Err(api::Error::Refused { status, .. }) if status.as_u16() == 429);
+            let refusal = answer
+                .as_ref()
+                .err()
+                .filter(|_| is_full && options.has("ordering_key"))
+                .map(ToString::to_string);
             self.judge_one(line, answer)?;
+            refusal.iter().for_each(|error| self.stop_for_order(error));
             if !self.account.is_complete() {
                 return Ok(());
             }
@@ -122,9 +133,18 @@ impl Upload<'_> {
         for item in batch {
             match item {
                 Ok(Item::Job { line, request }) => {
-                    let Some(fate) = self.judge(answers.next(), broken.as_ref()) else { break };
+                    let answer = answers.next();
+                    if let (Some(BulkAnswer::Refused { status: 429, error, .. }), Request::Line(job)) =
+                        (&answer, &request)
+                        && outline(job).ordering_key.is_some()
+                    {
+                        self.stop_for_order(error);
+                    }
+                    let Some(fate) = self.judge(answer, broken.as_ref()) else { break };
                     if let (Fate::Stored { .. }, Request::Line(job)) = (&fate, &request) {
-                        self.account.queues.insert(queue_of(job));
+                        self.account
+                            .queues
+                            .insert(outline(job).queue.unwrap_or_else(|| DEFAULT_QUEUE.to_owned()));
                     }
                     self.record(Row { line, fate })?;
                 }
@@ -155,6 +175,13 @@ impl Upload<'_> {
         };
         self.account.stopped_by.get_or_insert_with(|| error.clone());
         Some(Fate::Failed { error, in_doubt: true })
+    }
+
+    /// A later request would be free to take the rows that belong behind the one that was refused.
+    fn stop_for_order(&mut self, error: &str) {
+        self.account
+            .stopped_by
+            .get_or_insert_with(|| format!("{error}, and later rows must not pass that one"));
     }
 
     fn record(&mut self, row: Row) -> anyhow::Result<()> {

@@ -161,3 +161,13 @@ mod tests {
         assert_eq!(json_text(&payload).unwrap(), r#"[1.10,   "\u009b\n"]"#);
     }
 }
+
+/// A figure that may be unknown or unset.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// A setting's value, with a star if its name is among those that are `overridden`.
+pub fn marked(overridden: &[String], name: &str, value: String) -> String {
+    if overridden.iter().any(|live| live == name) { value + "*" } else { value }
+}

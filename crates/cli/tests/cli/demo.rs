@@ -15,7 +15,8 @@ fn the_tour_shows_every_fate_and_leaves_nothing() {
         .prints("which ran 1 time")
         .prints("started after")
         .prints("the dead-letter queue holds 1 job")
-        .prints("205 jobs: 205 succeeded, 0 dead, 0 still waiting.");
+        .prints("earlier jobs")
+        .prints("506 jobs: 506 succeeded, 0 dead, 0 still waiting.");
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
 }
 
@@ -42,6 +43,19 @@ fn a_file_is_worked_through_whatever_its_queues_and_delays() {
     let rows = feed(&mut demo, jobs).exits(1).json_lines();
     let fates: Vec<_> = rows.iter().map(|row| json!([row["state"], row["result"]])).collect();
     assert_eq!(json!(fates), json!([["succeeded", [1]], ["scheduled", null], ["dead", null]]));
+}
+
+#[test]
+fn a_file_is_not_waited_for_behind_a_dead_job_or_a_distant_one() {
+    let folder = TempDir::new().unwrap();
+    let config = folder.path().join("jetjobs.toml");
+    fs::write(&config, "[queues.default]\nordering_on_dead = \"hold\"").unwrap();
+    let jobs = r#"{"kind": "unheard-of", "ordering_key": "a"}
+{"kind": "echo", "ordering_key": "b", "delay": "1h"}
+{"kind": "echo", "ordering_key": "a"}
+{"kind": "echo", "ordering_key": "b"}"#;
+    let ran = feed(&mut jetjobs(&["demo", "-", "--config", config.to_str().unwrap()]), jobs).exits(1);
+    ran.prints("is dead: replay or purge that job").prints("is scheduled").says("2 waiting");
 }
 
 #[test]

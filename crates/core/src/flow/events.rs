@@ -1,4 +1,4 @@
-//! Writing events to `job-results`, in batches and without waiting for one to fill: each message
+//! Writing events to `job-results` or `job-held`, in batches and without waiting for one to fill: each message
 //! carries whatever gathered while the last was in flight.
 
 use std::collections::VecDeque;
@@ -31,20 +31,32 @@ struct Batch {
 }
 
 /// An event on its way to the broker.
+#[derive(Clone)]
 pub struct Recording(Arc<SetOnce<Result<()>>>);
 
 impl Events {
-    pub(super) fn start(results: Stream, subject: String) -> Self {
+    pub(super) fn start(stream: Stream, subject: String) -> Self {
         let batches = Arc::default();
         let (wake, woken) = mpsc::channel(1);
-        tokio::spawn(send(results, subject, Arc::clone(&batches), woken));
+        tokio::spawn(send(stream, subject, Arc::clone(&batches), woken));
         Self { batches, wake }
     }
 
     /// Adds the event that `parts` encode when they are joined.
     pub(super) fn add(&self, parts: &[&[u8]]) -> Recording {
-        let size: usize = parts.iter().map(|part| part.len()).sum();
+        self.add_to(&mut self.batches.lock(), parts)
+    }
+
+    /// The same, unless an `earlier` event has failed. So this one is never stored without that.
+    pub(super) fn add_after(&self, parts: &[&[u8]], earlier: Option<&Recording>) -> Option<Recording> {
         let mut batches = self.batches.lock();
+        earlier
+            .is_none_or(|earlier| earlier.outcome() != Some(false))
+            .then(|| self.add_to(&mut batches, parts))
+    }
+
+    fn add_to(&self, batches: &mut VecDeque<Batch>, parts: &[&[u8]]) -> Recording {
+        let size: usize = parts.iter().map(|part| part.len()).sum();
         let has_room =
             |batch: &mut Batch| batch.events < BATCH_EVENTS && batch.bytes.len() + size <= BATCH_BYTES;
         let mut batch = batches.pop_back_if(has_room).unwrap_or_else(|| {
@@ -65,6 +77,11 @@ impl Events {
 }
 
 impl Recording {
+    /// Whether it was stored, once that is known.
+    pub(super) fn outcome(&self) -> Option<bool> {
+        self.0.get().map(Result::is_ok)
+    }
+
     /// Waits for the broker's confirmation.
     pub async fn stored(&self) -> Result<()> {
         self.0.wait().await.clone()
@@ -72,7 +89,7 @@ impl Recording {
 }
 
 async fn send(
-    results: Stream,
+    stream: Stream,
     subject: String,
     batches: Arc<Mutex<VecDeque<Batch>>>,
     mut woken: mpsc::Receiver<()>,
@@ -81,16 +98,16 @@ async fn send(
     while woken.recv().await.is_some() {
         while let Some(batch) = next() {
             // No `Nats-Msg-Id`: a repeat is batched differently, and the store takes any event twice.
-            let sent = results.publish(subject.clone(), &[], batch.bytes.into()).await;
+            let sent = stream.publish(subject.clone(), &[], batch.bytes.into()).await;
             // Never `Full`, which promises that nothing was stored: the event's job may have been.
             let sent = sent
                 .map(drop)
-                .map_err(|error| Error::Unavailable(format!("cannot write to job-results: {error}")));
+                .map_err(|error| Error::Unavailable(format!("cannot write to {}: {error}", stream.name())));
+            let _ = batch.stored.set(sent.clone());
             if sent.is_err() {
                 // The rest would each wait out a timeout of their own.
                 batches.lock().drain(..).for_each(|waiting| drop(waiting.stored.set(sent.clone())));
             }
-            let _ = batch.stored.set(sent);
         }
     }
 }

@@ -9,6 +9,7 @@ use jetjobs_jetstream::{Confirmation, Publisher};
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::events::{Events, Recording};
+use super::lineup::Spot;
 use super::schedule::ScheduleStream;
 use crate::lifecycle::{Leftover, leftover, next};
 use crate::model::names::Names;
@@ -40,6 +41,14 @@ impl Hop {
         Self { next: Some(next.into()), ..Self::end(event) }
     }
 
+    /// After a run that has not ended the job. A held job goes back to the gate, and gets its next copy from there.
+    pub fn again(next: Job, event: Event) -> Self {
+        match next.held {
+            true => Self::end(Event { returned: Some(Job { payload: None, ..next }.into()), ..event }),
+            false => Self::to(next, event),
+        }
+    }
+
     /// Returns a copy that was not started to its queue. The event lets another worker finish this.
     pub fn put_back(job: Job, delivery: u32) -> Self {
         let next = next::put_back(&job, delivery, time::now(), next::time_away(&job, fastrand::f64()));
@@ -66,6 +75,7 @@ impl Hop {
 #[derive(Clone)]
 pub struct Mover {
     events: Events,
+    arrivals: Events,
     inbox: Publisher,
     schedule: ScheduleStream,
     names: Arc<Names>,
@@ -75,8 +85,9 @@ impl Mover {
     pub fn new(connection: &Connection) -> Self {
         let names = Arc::clone(connection.names());
         let events = Events::start(connection.results(), names.events());
+        let arrivals = Events::start(connection.held(), names.arrivals());
         let inbox = Publisher::start(connection.inbox(), (CONTENT_TYPE, ENVELOPE));
-        Self { events, inbox, schedule: ScheduleStream::new(connection), names }
+        Self { events, arrivals, inbox, schedule: ScheduleStream::new(connection), names }
     }
 
     /// Writes `event` to `job-results`, even if the future is dropped. Awaiting it gives the confirmation.
@@ -97,6 +108,17 @@ impl Mover {
         encode_key(EVENT_JOB, WireType::LengthDelimited, &mut head);
         encode_varint(envelope.len() as u64, &mut head);
         self.record_encoded(&[&head, envelope])
+    }
+
+    /// Sends a held job to the gate. When this succeeds, the job is accepted.
+    pub(crate) async fn hold(&self, arrival: &Event, spot: Option<&Spot>) -> Result<()> {
+        let arrival = arrival.encode_to_vec();
+        let recording = match spot {
+            Some(spot) => spot.send(&self.arrivals, &arrival).await?,
+            None => self.arrivals.add(&[&arrival]),
+        };
+        drop(arrival);
+        recording.stored().await
     }
 
     /// Stores the event, then the next copy, then acks. After an error, call it again with the same `hop`.

@@ -137,6 +137,14 @@ fn from_plain_json(delivery: &Delivery) -> Result<Job> {
         ));
     }
     let mut job = submission.into_job(id.unwrap_or_else(|| derived_id(delivery)), delivery.stored_at)?;
+    if let Some(turn) = &job.turn {
+        let given = [("ordering_key", job.ordering_key().is_some()), ("debounce", turn.debounce.is_some())];
+        let field = given.into_iter().find(|(_, is_given)| *is_given).map_or("priority", |(field, _)| field);
+        return Err(Error::invalid(
+            field,
+            "needs the HTTP API or the SDK: a job in the inbox cannot wait its turn",
+        ));
+    }
     if let Some(traceparent) = delivery.headers.get("traceparent") {
         trace::adopt(
             &mut job,

@@ -10,6 +10,7 @@ mod events;
 mod headroom;
 mod hop;
 mod intake;
+mod lineup;
 mod reach;
 mod schedule;
 
@@ -18,5 +19,6 @@ pub use copies::{Copies, Holdings};
 pub use events::Recording;
 pub use hop::{Hop, Mover};
 pub use intake::{Intake, Prepared, decode_envelope, decode_queued};
+pub use lineup::{Lineup, Spot};
 pub use reach::{Mark, ReachNotes};
 pub use schedule::ScheduleStream;

@@ -20,7 +20,9 @@ pub enum Leftover {
 pub fn leftover(record: &Record, copy: &Job, delivery: u32, now: i64) -> Leftover {
     // A resend's second copy takes steps of its own, and is then dropped.
     let stored = record.job.as_ref().filter(|stored| stored.replay == copy.replay && !stored.unclaimed);
-    if is_spent(record, copy) || stored.is_some_and(|stored| stored.step > copy.step) {
+    // The store knows every job that it has released, until it removes that job after its end.
+    let is_removed = copy.held && record.job.is_none();
+    if is_removed || is_spent(record, copy) || stored.is_some_and(|stored| stored.step > copy.step) {
         return Leftover::Ack;
     }
     let is_reported = record.phase > 1 && record.phase % 2 == 1;
@@ -53,13 +55,20 @@ pub fn is_overtaken(record: &Record, copy: &Job, delivery: u32) -> bool {
         || stored.is_some_and(|stored| (stored.replay, stored.step, record.phase / 2) > own)
 }
 
-/// As much of a record as these three need, and a resend. It holds nothing that a user or a handler wrote.
+/// Whether nothing has happened to the job since `copy` was made.
+pub fn is_untouched(record: &Record, copy: &Job) -> bool {
+    let is_same = record.job.as_ref().is_some_and(|job| (job.replay, job.step) == (copy.replay, copy.step));
+    is_same && record.phase <= 1 && !record.state().is_end()
+}
+
+/// As much of a record as a worker needs, and a resend. It holds nothing that a user or a handler wrote.
 pub fn outline(record: &Record) -> Record {
     let job = record.job.as_ref().map(|job| Job {
         replay: job.replay,
         step: job.step,
         unclaimed: job.unclaimed,
         attempts: job.attempts,
+        has_started: job.has_started,
         ..Job::default()
     });
     let run = last_run(record).map(|run| Run { worker: String::new(), error: String::new(), ..*run });

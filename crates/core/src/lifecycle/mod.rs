@@ -1,13 +1,14 @@
 //! The rules of a job's life, as pure functions: [`decide`] and [`leftover()`] for workers, [`apply`] for the
-//! store, and [`next`] for whoever moves a job.
+//! store, [`held`] between the store and the gate, and [`next`] for whoever moves a job.
 
+pub mod held;
 mod leftover;
 mod loss;
 pub mod next;
 mod record;
 mod verdict;
 
-pub use leftover::{Leftover, is_overtaken, is_spent, leftover, outline};
-pub use loss::{lose, replace};
+pub use leftover::{Leftover, is_overtaken, is_spent, is_untouched, leftover, outline};
+pub use loss::{lose, recall, replace};
 pub use record::{MAX_RUNS, apply, merge_runs};
 pub use verdict::{Ending, Retry, Verdict, decide, is_last_attempt, is_suspect, timeout};

@@ -53,7 +53,11 @@ pub fn remembering(mut next: Job, ending: Ending, worker: &str) -> Job {
 /// After a delivery on which it was not started. The next copy's deliveries count from one again.
 pub fn put_back(job: &Job, delivery: u32, now: i64, wait: Duration) -> Job {
     let next = Job { lost_leases: job.lost_leases.saturating_add(delivery.saturating_sub(1)), ..step(job) };
-    if wait.is_zero() { next } else { waiting(next, now, wait) }
+    match wait.is_zero() {
+        true if job.held => made(next, now),
+        true => next,
+        false => waiting(next, now, wait),
+    }
 }
 
 /// How long a copy that is put back waits. `chance` is a random number from 0 to 1.
@@ -66,6 +70,11 @@ pub fn time_away(job: &Job, chance: f64) -> Duration {
 /// After the broker has said that it is due. If our clock is behind, it must not go round again.
 pub fn due(job: &Job, now: i64) -> Job {
     waiting(step(job), now, Duration::ZERO)
+}
+
+/// The copy that leaves the gate.
+pub fn release(job: Job, now: i64) -> Job {
+    made(Job { step: job.step.saturating_add(1), ..job }, now)
 }
 
 /// In place of a copy that found its queue full. `chance` is a random number from 0 to 1.
@@ -88,6 +97,8 @@ pub fn replay(record: &Record, now: i64) -> Job {
         in_doubt: false,
         most_together: 0,
         most_in_batch: 0,
+        expires_at: 0,
+        has_started: false,
         // Whoever got no answer will ask again, perhaps after the broker has forgotten the id.
         unclaimed: true,
         ..waiting(old, now, Duration::ZERO)
@@ -107,6 +118,11 @@ pub fn replacement(record: &Record, now: i64) -> Job {
 /// The same job, one step on.
 pub fn step(job: &Job) -> Job {
     Job { step: job.step.saturating_add(1), ..job.clone() }
+}
+
+/// It can run at once, and still shows since when it could have.
+fn made(job: Job, now: i64) -> Job {
+    Job { scheduled_at: now, ready_at: job.ready_at.min(now), ..job }
 }
 
 fn waiting(job: Job, from: i64, wait: Duration) -> Job {

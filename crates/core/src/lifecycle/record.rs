@@ -14,6 +14,9 @@ const MAX_INFERRED: u32 = 10;
 /// higher replay reopens the job; one of a lower replay only adds to its history.
 pub fn apply(record: &mut Record, mut event: Event) {
     let Some(mut job) = event.job.take() else { return };
+    if event.arrives && record.job.as_ref().is_some_and(|stored| stored.replay >= job.replay) {
+        return;
+    }
     let state = event.state();
     let error = match &event.run {
         Some(run) if event.error.is_empty() => run.error.clone(),
@@ -30,12 +33,19 @@ pub fn apply(record: &mut Record, mut event: Event) {
             if stored.payload.is_none() {
                 stored.payload = job.payload.take();
             }
+            if stored.tenant.is_empty() {
+                stored.tenant = std::mem::take(&mut job.tenant);
+            }
             (job.replay.cmp(&stored.replay), (job.step, phase) > (stored.step, record.phase))
         }
     };
     match replay {
         Ordering::Less => return,
         Ordering::Equal if has_ended => return,
+        // Only the gate lets it out. But a copy has strayed, whose steps the next release must not repeat.
+        Ordering::Equal if record.at_gate && !state.is_end() => {
+            return record.job.iter_mut().for_each(|stored| stored.step = stored.step.max(job.step));
+        }
         Ordering::Equal => {}
         Ordering::Greater => record.progress = None,
     }
@@ -46,19 +56,46 @@ pub fn apply(record: &mut Record, mut event: Event) {
         record.progress = Some(progress);
     }
     if replay == Ordering::Greater || is_later || state.is_end() {
-        if let Some(stored) = record.job.take() {
-            // Of two copies made by a resend, the first fixes these, so that the job keeps its place in lists.
-            job.created_at = stored.created_at;
-            job.payload = stored.payload;
+        let returned = event.returned.filter(|_| !state.is_end());
+        record.at_gate = !state.is_end() && (event.arrives || returned.is_some());
+        record.phase = if returned.is_some() { 1 } else { phase };
+        if let Some(next) = returned {
+            job = Job {
+                id: job.id,
+                queue: job.queue,
+                kind: job.kind,
+                payload: job.payload,
+                replay: job.replay,
+                ..*next
+            };
         }
+        if let Some(stored) = record.job.take() {
+            inherit(&mut job, stored);
+        }
+        job.held |= record.at_gate;
         record.job = Some(job);
+        record.blocks = false;
+        record.replaced_by = event.replaced_by;
         record.state = event.state;
-        record.phase = phase;
         record.result = event.result;
         record.dead_reason = event.dead_reason;
         record.error = error;
         record.run_at = event.run_at;
         record.finished_at = if state.is_end() { event.at } else { 0 };
+    }
+}
+
+/// What is fixed by a job's first event. A worker of the first release drops the fields that it does not know.
+fn inherit(job: &mut Job, stored: Job) {
+    // Of two copies made by a resend, the first fixes these, so that the job keeps its place in lists.
+    job.created_at = stored.created_at;
+    job.payload = stored.payload;
+    job.tenant = stored.tenant;
+    job.turn = stored.turn;
+    if job.replay == stored.replay {
+        job.held = stored.held;
+        job.expires_at = stored.expires_at;
+        job.has_started |= stored.has_started;
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use super::settings::Debounce;
 use super::summary::summary;
 use super::{time, wire};
 
@@ -67,7 +68,7 @@ public_enum! {
     State {
         /// Waiting for its time.
         Scheduled = "scheduled",
-        /// Waiting for a worker.
+        /// Waiting for a worker, or for its turn in a fair queue.
         Queued = "queued",
         /// In a handler.
         Running = "running",
@@ -79,6 +80,8 @@ public_enum! {
         Dead = "dead",
         /// Ended by request.
         Cancelled = "cancelled",
+        /// Waiting for an earlier job with its ordering key.
+        Waiting = "waiting",
     }
 }
 
@@ -122,6 +125,8 @@ public_enum! {
         Undecodable = "undecodable",
         /// The broker no longer holds it, and no end was reported. It may have run.
         Lost = "lost",
+        /// It was not started before it expired, and has not run.
+        Expired = "expired",
     }
 }
 
@@ -162,6 +167,28 @@ pub struct JobInfo {
     pub warning: Option<String>,
     /// Its idempotency key.
     pub key: Option<String>,
+    /// On whose behalf it runs.
+    pub tenant: Option<String>,
+    /// Its rank among its tenant's jobs. The highest goes first.
+    #[serde(default)]
+    pub priority: i32,
+    /// It runs after the earlier jobs of its queue that have this key.
+    pub ordering_key: Option<String>,
+    /// The burst that it is part of.
+    pub debounce: Option<Debounce>,
+    /// When it is dead, unless it has started.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub expires: Option<Timestamp>,
+    /// What it is waiting for, in words, while it is held.
+    pub waiting_for: Option<String>,
+    /// The job that has its ordering key. A list leaves this out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind: Option<Uuid>,
+    /// The later job of its burst, for which it was cancelled.
+    pub replaced_by: Option<Uuid>,
+    /// Present if it is dead, and holds up its ordering key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blocks_key: bool,
     /// The trace that holds its spans.
     pub trace_id: Option<String>,
     /// When it was submitted.
@@ -236,7 +263,9 @@ impl JobInfo {
     pub fn from_record(record: wire::Record) -> Self {
         let state = State::from_wire(record.state()).unwrap_or(State::Queued);
         let dead_reason = DeadReason::from_wire(record.dead_reason());
-        let job = record.job.unwrap_or_default();
+        let waiting_for = non_empty(record.waiting_for.clone()).or_else(|| record.obstacle());
+        let mut job = record.job.unwrap_or_default();
+        let turn = *job.turn.take().unwrap_or_default();
         let (payload, payload_body) = show(job.payload.as_ref());
         let (result, result_body) = show(record.result.as_ref());
         let last_start = record.runs.iter().map(|run| run.started_at).max().unwrap_or(0);
@@ -255,6 +284,15 @@ impl JobInfo {
             error: non_empty(record.error),
             warning: None,
             key: non_empty(job.key),
+            tenant: non_empty(job.tenant),
+            priority: turn.priority,
+            ordering_key: non_empty(turn.ordering_key),
+            debounce: turn.debounce.map(Debounce::from_wire),
+            expires: time::timestamp(job.expires_at),
+            waiting_for,
+            behind: Uuid::from_slice(&record.behind).ok(),
+            replaced_by: Uuid::from_slice(&record.replaced_by).ok(),
+            blocks_key: record.blocks,
             created_at: time::timestamp(job.created_at).unwrap_or_default(),
             run_at: time::timestamp(record.run_at),
             finished_at: time::timestamp(record.finished_at),

@@ -10,11 +10,13 @@ mod short_id;
 mod submission;
 mod summary;
 pub mod time;
+mod when;
 pub mod wire;
 
 pub use finding::{Finding, Severity};
 pub use moment::Moment;
 pub use nats::Nats;
 pub use short_id::ShortId;
-pub use submission::{Start, Submission};
+pub use submission::Submission;
 pub use summary::summary;
+pub use when::When;

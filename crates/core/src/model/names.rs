@@ -6,6 +6,7 @@ use crate::{Error, Result};
 pub const DEFAULT_QUEUE: &str = "default";
 
 const MAX_KEY_BYTES: usize = 512;
+const MAX_TENANT_BYTES: usize = 256;
 
 /// The first token of each kind of entry in the bucket `job-keys`.
 pub mod note {
@@ -21,6 +22,8 @@ pub mod note {
     pub const EPOCH: &str = "epoch";
     /// The store that the events go to. It is the whole key.
     pub const STORE: &str = "store";
+    /// How many jobs the gate holds. It is the whole key.
+    pub const CROWDING: &str = "crowding";
 }
 
 /// Checks a name that becomes one token of a subject: a queue, a namespace or a schedule.
@@ -32,12 +35,20 @@ pub fn check_kind(kind: &str) -> Result<()> {
     check_characters("kind", kind, 128, "_-.:")
 }
 
-pub fn check_key(key: &str) -> Result<()> {
+pub fn check_key(field: &str, key: &str) -> Result<()> {
     if key.is_empty() || key.len() > MAX_KEY_BYTES || key.chars().any(char::is_control) {
         return Err(Error::invalid(
-            "key",
+            field,
             format!("must be 1 to {MAX_KEY_BYTES} bytes, with no control characters"),
         ));
+    }
+    Ok(())
+}
+
+/// No environment variable or database can hold a NUL.
+pub fn check_tenant(tenant: &str) -> Result<()> {
+    if tenant.is_empty() || tenant.len() > MAX_TENANT_BYTES || tenant.contains('\0') {
+        return Err(Error::invalid("tenant", format!("must be 1 to {MAX_TENANT_BYTES} bytes, with no NUL")));
     }
     Ok(())
 }
@@ -60,6 +71,8 @@ pub struct Names {
     pub results: String,
     /// The stream of jobs that must wait.
     pub schedule: String,
+    /// The stream of held jobs that are on their way to the gate.
+    pub held: String,
     pub dlq: String,
     /// The stream of max-deliveries advisories.
     pub advisories: String,
@@ -84,6 +97,7 @@ impl Names {
             inbox: name("inbox"),
             results: name("results"),
             schedule: name("schedule"),
+            held: name("held"),
             dlq: name("dlq"),
             advisories: name("advisories"),
             settings: name("settings"),
@@ -97,12 +111,12 @@ impl Names {
     }
 
     /// The streams whose bytes count towards `limits.storage`.
-    pub fn on_disk(&self) -> [String; 8] {
-        let [inbox, results, schedule, dlq] =
-            [&self.inbox, &self.results, &self.schedule, &self.dlq].map(String::clone);
+    pub fn on_disk(&self) -> [String; 9] {
+        let [inbox, results, schedule, held, dlq] =
+            [&self.inbox, &self.results, &self.schedule, &self.held, &self.dlq].map(String::clone);
         let [settings, keys, cancels] =
             [&self.settings, &self.keys, &self.cancels].map(|name| format!("KV_{name}"));
-        [inbox, results, schedule, dlq, settings, keys, cancels, format!("OBJ_{}", self.bodies)]
+        [inbox, results, schedule, held, dlq, settings, keys, cancels, format!("OBJ_{}", self.bodies)]
     }
 
     /// Where a queue's jobs are published. `*` gives all queues.
@@ -117,6 +131,11 @@ impl Names {
 
     pub fn events(&self) -> String {
         format!("{}.results", self.root)
+    }
+
+    /// Where batches of held jobs are published.
+    pub fn arrivals(&self) -> String {
+        format!("{}.held", self.root)
     }
 
     /// A subject of the schedule stream. `>` gives all of them.

@@ -4,20 +4,21 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::moment::Moment;
 use super::names::{self, DEFAULT_QUEUE};
-use super::settings::{Backoff, Period, check_max_attempts, check_timeout};
+use super::settings::{Backoff, Debounce, Period, check_max_attempts, check_timeout};
 use super::time;
-use super::wire::{Body, Job, clip};
+use super::when::When;
+use super::wire::{Body, Job, Turn, clip};
 use crate::{Error, Result};
 
 /// The most that any field but the payload may take as JSON.
 const MAX_FIELD_BYTES: usize = 16 << 10;
+const MAX_PRIORITY: i32 = 100;
 
 /// A job that someone wants run. What is not set comes from its queue.
 #[derive(Clone, Debug, Default)]
@@ -32,15 +33,13 @@ pub struct Submission {
     pub backoff: Option<Backoff>,
     pub timeout: Option<Duration>,
     /// When it may start, if not at once.
-    pub start: Option<Start>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Start {
-    /// This long after it is submitted.
-    After(Duration),
-    /// At this time, or at once if that has passed.
-    At(Timestamp),
+    pub start: Option<When>,
+    pub tenant: Option<String>,
+    pub priority: Option<i32>,
+    pub ordering_key: Option<String>,
+    pub debounce: Option<Debounce>,
+    /// When it is dead, unless it has started.
+    pub expires: Option<When>,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +55,11 @@ struct Form<'a> {
     timeout: Option<Period>,
     delay: Option<Period>,
     run_at: Option<Moment>,
+    tenant: Option<String>,
+    priority: Option<i32>,
+    ordering_key: Option<String>,
+    debounce: Option<Debounce>,
+    expires: Option<When>,
     id: Option<Uuid>,
 }
 
@@ -93,7 +97,7 @@ impl Submission {
             (Some(_), Some(_)) => {
                 return Err(Error::invalid("run_at", "cannot be given together with delay"));
             }
-            (delay, run_at) => delay.map(|delay| Start::After(delay.0)).or(run_at.map(|at| Start::At(at.0))),
+            (delay, run_at) => delay.map(|delay| When::After(delay.0)).or(run_at.map(|at| When::At(at.0))),
         };
         let payload =
             form.payload.map_or(Bytes::from_static(b"null"), |raw| json.slice_ref(raw.get().as_bytes()));
@@ -106,6 +110,11 @@ impl Submission {
             backoff: form.backoff,
             timeout: form.timeout.map(|timeout| timeout.0),
             start,
+            tenant: form.tenant,
+            priority: form.priority,
+            ordering_key: form.ordering_key,
+            debounce: form.debounce,
+            expires: form.expires,
         };
         Ok((form.id, submission))
     }
@@ -115,18 +124,29 @@ impl Submission {
         let queue = self.queue.unwrap_or_else(|| DEFAULT_QUEUE.to_owned());
         names::check_kind(&self.kind)?;
         names::check_name("queue", &queue)?;
-        self.key.as_deref().map(names::check_key).transpose()?;
+        self.key.as_deref().map(|key| names::check_key("key", key)).transpose()?;
+        self.tenant.as_deref().map(names::check_tenant).transpose()?;
         self.max_attempts.map(check_max_attempts).transpose()?;
         self.timeout.map(check_timeout).transpose()?;
         self.backoff.as_ref().map(Backoff::check).transpose()?;
         self.payload.check_content_type()?;
-        let (field, ready_at) = match self.start {
-            None => ("", now),
-            Some(Start::After(delay)) => ("delay", time::after(now, delay)),
-            Some(Start::At(at)) => ("run_at", at.as_microsecond().max(now)),
+        let turn = turn(self.priority, self.ordering_key, self.debounce)?;
+        let debounce = turn.as_ref().and_then(|turn| turn.debounce.as_ref());
+        let (field, start) = match (self.start, debounce) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("debounce", "cannot be given together with delay or run_at"));
+            }
+            (None, Some(debounce)) => ("debounce", When::After(Duration::from_millis(debounce.for_ms))),
+            (Some(start @ When::At(_)), None) => ("run_at", start),
+            (start, None) => ("delay", start.unwrap_or(When::After(Duration::ZERO))),
         };
-        if ready_at > time::after(now, Period::MAX) {
-            return Err(Error::invalid(field, format!("must be at most {} away", Period(Period::MAX))));
+        let ready_at = within_reach(field, start, now)?.max(now);
+        let expires_at = self.expires.map(|expires| within_reach("expires", expires, now)).transpose()?;
+        if ready_at > now && expires_at.is_some_and(|at| at <= ready_at) {
+            return Err(Error::invalid(
+                "expires",
+                format!("is no later than its {field}, so the job could never start"),
+            ));
         }
         Ok(Job {
             id: Bytes::copy_from_slice(id.as_bytes()),
@@ -140,9 +160,35 @@ impl Submission {
             max_attempts: self.max_attempts.unwrap_or(0),
             timeout_ms: self.timeout.map_or(0, |timeout| timeout.as_millis() as u64),
             backoff: self.backoff.map(Backoff::into_wire),
+            tenant: self.tenant.unwrap_or_default(),
+            turn,
+            expires_at: expires_at.map_or(0, |at| at.max(1)),
             ..Job::default()
         })
     }
+}
+
+fn turn(
+    priority: Option<i32>,
+    ordering_key: Option<String>,
+    debounce: Option<Debounce>,
+) -> Result<Option<Box<Turn>>> {
+    let priority = priority.unwrap_or(0);
+    if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
+        return Err(Error::invalid(
+            "priority",
+            format!("must be between -{MAX_PRIORITY} and {MAX_PRIORITY}"),
+        ));
+    }
+    ordering_key.as_deref().map(|key| names::check_key("ordering_key", key)).transpose()?;
+    let debounce = debounce.map(Debounce::into_wire).transpose()?;
+    let turn = Turn { priority, ordering_key: ordering_key.unwrap_or_default(), debounce };
+    Ok((turn != Turn::default()).then(|| turn.into()))
+}
+
+fn within_reach(field: &str, when: When, now: i64) -> Result<i64> {
+    let too_far = || Error::invalid(field, format!("must be at most {} away", Period(Period::MAX)));
+    Some(when.at(now)).filter(|at| *at <= time::after(now, Period::MAX)).ok_or_else(too_far)
 }
 
 /// Refuses a huge field unread: parsing it, and quoting it in an error, would take many times its size.

@@ -177,12 +177,40 @@ impl Queries {
 
     /// Removes up to `limit` of the dead jobs that match. Says how many that was.
     pub async fn purge(&self, filter: Filter, limit: u32) -> Result<u64> {
-        self.ask_for_count(Ask::Purge(List { filter: Some(filter), limit, cursor: String::new() })).await
+        self.ask_for_count(Ask::Purge(List { filter: Some(filter), limit, ..List::default() })).await
     }
 
     /// Removes those of `jobs` that are still dead, as they were seen. Says how many that was.
     pub async fn purge_seen(&self, jobs: Vec<wire::SeenJob>) -> Result<u64> {
         self.ask_for_count(Ask::PurgeSeen(wire::SeenJobs { jobs })).await
+    }
+
+    /// What the gate holds, by queue.
+    pub async fn holds(&self, caught_up: bool) -> Result<Vec<wire::Hold>> {
+        let answer = self.ask(Ask::Holds(Nothing {}), caught_up, PATIENCE).await?;
+        if let Answer::Holds(holds) = answer { Ok(holds.queues) } else { Err(mismatch()) }
+    }
+
+    /// How many more jobs a fair queue could release within a second, if it had the workers.
+    pub async fn demand(&self, queue: &str) -> Result<u64> {
+        let answer = self.ask(Ask::Demand(queue.to_owned()), false, PATIENCE).await?;
+        if let Answer::Count(count) = answer { Ok(count) } else { Err(mismatch()) }
+    }
+
+    pub async fn tenants(&self, top: wire::Top) -> Result<wire::Tenants> {
+        let answer = self.ask(Ask::Tenants(top), false, LONG_PATIENCE).await?;
+        if let Answer::Tenants(tenants) = answer { Ok(tenants) } else { Err(mismatch()) }
+    }
+
+    pub async fn change_tenant(&self, change: wire::TenantChange) -> Result<wire::Tenant> {
+        let answer = self.ask(Ask::ChangeTenant(change), false, LONG_PATIENCE).await?;
+        let Answer::Tenants(mut changed) = answer else { return Err(mismatch()) };
+        changed.tenants.pop().ok_or_else(mismatch)
+    }
+
+    pub async fn blocked_keys(&self, top: wire::Top) -> Result<Vec<wire::BlockedKey>> {
+        let answer = self.ask(Ask::BlockedKeys(top), false, LONG_PATIENCE).await?;
+        if let Answer::BlockedKeys(blocked) = answer { Ok(blocked.keys) } else { Err(mismatch()) }
     }
 
     async fn ask_for_count(&self, ask: Ask) -> Result<u64> {

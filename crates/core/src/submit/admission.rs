@@ -1,11 +1,13 @@
 //! The bounds that no stream can enforce without evicting, checked before a job is let in.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::crowding::Crowd;
 use crate::bodies::INLINE_BYTES;
 use crate::model::names::Names;
 use crate::model::settings::{ByteSize, Limits, Room};
@@ -24,6 +26,9 @@ pub struct Admission {
     streams: Streams,
     names: Arc<Names>,
     settings: Bucket,
+    notes: Bucket,
+    /// Set by the first held job, so that a submitter of plain ones asks nothing about the gate.
+    looks_at_gate: AtomicBool,
     /// A failure is kept too, so that a crowd of submits does not queue up to time out in turn.
     levels: Mutex<Option<(Instant, Result<Levels>)>>,
     measuring: tokio::sync::Mutex<()>,
@@ -38,6 +43,7 @@ struct Levels {
     largest: String,
     room: Option<Room>,
     bounded: Vec<Bounded>,
+    crowd: Option<Crowd>,
 }
 
 impl Admission {
@@ -46,12 +52,17 @@ impl Admission {
             streams: connection.streams().clone(),
             names: Arc::clone(connection.names()),
             settings: connection.settings(),
+            notes: connection.keys(),
+            looks_at_gate: AtomicBool::new(false),
             levels: Mutex::default(),
             measuring: tokio::sync::Mutex::default(),
         }
     }
 
     pub(super) async fn admit(&self, job: &Job, queues: &Queues) -> Result<()> {
+        if job.held && !self.looks_at_gate.swap(true, Ordering::Relaxed) {
+            self.levels.lock().take();
+        }
         self.decide(|levels| levels.take(job, &queues.limits(), &self.names)).await
     }
 
@@ -103,7 +114,12 @@ impl Admission {
     async fn measure(&self) -> Result<Levels> {
         let (usage, room) = tokio::join!(Usage::of(&self.streams), stored_room(&self.settings));
         let usage = usage?;
+        let on_their_way = usage.bytes_in(&self.names.held) / ENVELOPE_BYTES;
         Ok(Levels {
+            crowd: match self.looks_at_gate.load(Ordering::Relaxed) {
+                true => Some(Crowd::read(&self.notes, on_their_way).await?),
+                false => None,
+            },
             scheduled: usage.messages_in(&self.names.schedule),
             dead: usage.messages_in(&self.names.dlq),
             results: usage.messages_in(&self.names.results),
@@ -117,7 +133,7 @@ impl Admission {
 
 impl Levels {
     fn take(&mut self, job: &Job, limits: &Limits, names: &Names) -> Result<()> {
-        let is_delayed = job.must_wait();
+        let is_delayed = job.must_wait() && !job.held;
         let key = if job.key.is_empty() { 0 } else { KEY_BYTES + job.key.len() as u64 };
         let size = ENVELOPE_BYTES + key + job.payload_size();
         let bytes = self.bytes + size;
@@ -125,6 +141,7 @@ impl Levels {
         let added_to = |bounded: &Bounded| {
             let takes_it = match is_large {
                 true => bounded.is_objects(&names.bodies),
+                false if job.held => bounded.stream == names.held,
                 false => bounded.stream == *if is_delayed { &names.schedule } else { &names.inbox },
             };
             if takes_it { size } else { 0 }
@@ -158,6 +175,7 @@ impl Levels {
             full.check_fit("payload", added_to(full), full.for_jobs())?;
             full.refusal()
         } else {
+            self.crowd.as_mut().filter(|_| job.held).map(|crowd| crowd.take(job, limits)).transpose()?;
             self.bounded.iter_mut().for_each(|it| it.bytes += added_to(it));
             self.scheduled += u64::from(is_delayed);
             self.bytes = bytes;

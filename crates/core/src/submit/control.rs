@@ -1,10 +1,11 @@
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use jetjobs_jetstream::Stream;
 use uuid::Uuid;
 
-use crate::flow::{Claims, Mover};
-use crate::lifecycle::{self, next};
+use crate::flow::{Claims, Lineup, Mover, Spot};
+use crate::lifecycle::{self, held, next};
 use crate::model::wire::{Event, Job, Message, Record, State};
 use crate::model::{info, time};
 use crate::query::Queries;
@@ -64,7 +65,7 @@ impl Control {
     /// Runs a job that has ended once more, and gives it as it then stands.
     pub async fn replay(&self, id: Uuid) -> Result<Record> {
         let mut record = self.get_expecting(id, State::is_end).await?;
-        let event = self.replay_record(&record).await?;
+        let event = self.send_replay(self.replay_of(&record)?, None).await?;
         // Once this returns, a wait must not take the old end for the new one.
         self.queries.get_caught_up(id).await.or_else(|_| {
             lifecycle::apply(&mut record, event);
@@ -72,16 +73,41 @@ impl Control {
         })
     }
 
-    /// Replays the job of a record that the caller has read already. Gives the event that says so.
-    pub async fn replay_record(&self, record: &Record) -> Result<Event> {
-        let mut job = next::replay(record, time::now());
+    /// Replays the jobs of records that the caller has read already. Those that are held keep this order.
+    pub async fn replay_all(&self, records: &[Record]) -> Vec<Result<()>> {
+        let mut lineup = Lineup::default();
+        let replays = records.iter().map(|record| {
+            let job = self.replay_of(record);
+            let spot = job.as_ref().ok().and_then(|job| lineup.spot_for(job));
+            async move {
+                let sent = self.send_replay(job?, spot.as_ref()).await.map(drop);
+                if let Some(spot) = spot {
+                    spot.leave(sent.is_err()).await;
+                }
+                sent
+            }
+        });
+        join_all(Vec::from_iter(replays)).await
+    }
+
+    fn replay_of(&self, record: &Record) -> Result<Job> {
+        let job = next::replay(record, time::now());
         if !record.state().is_end() {
             return Err(conflict(job.uuid(), record.state(), "only a job that has ended can be replayed"));
         }
+        Ok(Job { held: held::needs_gate(&job, &self.queues.get(&job.queue).policy), ..job })
+    }
+
+    /// Gives the event that says so.
+    async fn send_replay(&self, mut job: Job, spot: Option<&Spot>) -> Result<Event> {
         self.skip_forgotten_replays(&mut job).await?;
         let span = self.tracer.start(trace::producer("replay"), &job, &trace::of(&job));
         trace::adopt(&mut job, &span);
         self.queues.ensure(&job.queue).await?;
+        if job.held {
+            let arrival = Event::arrival(job);
+            return self.mover.hold(&arrival, spot).await.map(|()| arrival);
+        }
         self.mover.enqueue(&job).await?;
         let event = Event::accepted(job);
         self.mover.record(&event).await.map(|()| event)

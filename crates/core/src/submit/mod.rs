@@ -2,10 +2,12 @@
 
 mod admission;
 mod control;
+mod crowding;
 mod keys;
 mod submitter;
 
 pub use admission::Admission;
 pub use control::Control;
+pub use crowding::noted_crowding;
 pub use keys::Keys;
 pub use submitter::{Origin, Submitted, Submitter};

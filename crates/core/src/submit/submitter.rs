@@ -11,8 +11,8 @@ use uuid::Uuid;
 use super::admission::Admission;
 use super::keys::{Keys, Reserved};
 use crate::bodies::{Bodies, INLINE_BYTES};
-use crate::flow::{Claims, Mover};
-use crate::lifecycle::next;
+use crate::flow::{Claims, Mover, Spot};
+use crate::lifecycle::{held, next};
 use crate::model::wire::{Body, Event, Job, Message, Record, State};
 use crate::model::{Submission, time};
 use crate::query::SpentCheck;
@@ -45,12 +45,12 @@ pub struct Submitted {
     pub duplicate: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum Origin<'a> {
     /// The job belongs to this trace, or starts one if there is none.
     Within(&'a Context),
-    /// The job is one of many: it starts a trace of its own, linked to this one.
-    LinkedTo(&'a Context),
+    /// The job is one of many: it starts a trace of its own, linked to this one. If it is held, it has a spot.
+    LinkedTo(&'a Context, Option<&'a Spot>),
 }
 
 /// What becomes of a job whose queue is full.
@@ -79,13 +79,17 @@ impl Submitter {
 
     /// Submits a job. When this succeeds, the job is stored and will end.
     pub async fn submit(&self, submission: Submission, origin: Origin<'_>) -> Result<Submitted> {
-        self.submit_job(Self::prepare(submission)?, origin).await
+        self.submit_job(self.prepare(submission)?, origin).await
     }
 
     /// Checks a job, and gives it the id that it has unless its key is known.
-    pub fn prepare(submission: Submission) -> Result<Box<Job>> {
+    pub fn prepare(&self, submission: Submission) -> Result<Box<Job>> {
         // Boxed, or each future on the way down would hold a copy, and copying them would take most of the time.
-        Ok(Box::new(submission.into_job(time::new_id(), time::now())?))
+        let mut job = Box::new(submission.into_job(time::new_id(), time::now())?);
+        let policy = &self.queues.get(&job.queue).policy;
+        held::check_priority(&job, policy)?;
+        job.held = held::needs_gate(&job, policy);
+        Ok(job)
     }
 
     /// Submits a job that has been [prepared](Self::prepare).
@@ -107,7 +111,8 @@ impl Submitter {
             return Box::pin(self.submit_keyed(job, origin)).await;
         }
         self.admission.admit(&job, &self.queues).await?;
-        if job.must_wait() || job.payload_size() > INLINE_BYTES as u64 || !self.queues.contains(&job.queue) {
+        let is_large = job.payload_size() > INLINE_BYTES as u64;
+        if job.held || job.must_wait() || is_large || !self.queues.contains(&job.queue) {
             return Box::pin(self.accept(job, origin, IfFull::Refuse)).await.and(Ok(accepted));
         }
         // Thousands of these are in flight at once, so each keeps no more than its envelope.
@@ -160,7 +165,8 @@ impl Submitter {
             }
             // The first sender is still at it, or died on the way. How far it came, only publishing tells.
             let Some(first) = self.keys.share(&job, first).await.map_err(undecided)? else { continue };
-            let has_run = self.claims.holder(&job).await?.is_some();
+            // The gate admits a job once, and does not say whether this was the time.
+            let has_run = job.held || self.claims.holder(&job).await?.is_some();
             let was_stored = self.accept(job.clone(), origin, IfFull::Wait).await.map_err(undecided)?;
             self.keys.confirm(&job, first).await;
             return Ok(Submitted { id, duplicate: was_stored || has_run });
@@ -207,14 +213,15 @@ impl Submitter {
     /// Stores the job and its first event. Says whether the broker had the job already.
     async fn accept(&self, mut job: Box<Job>, origin: Origin<'_>, if_full: IfFull) -> Result<bool> {
         let span = self.start_send(&mut job, origin);
-        self.store(job, if_full).await.inspect_err(|error| refused(&span, error))
+        let spot = if let Origin::LinkedTo(_, spot) = origin { spot } else { None };
+        self.store(job, if_full, spot).await.inspect_err(|error| refused(&span, error))
     }
 
     fn start_send(&self, job: &mut Job, origin: Origin<'_>) -> Context {
         let send = trace::producer("send").with_start_time(time::system(job.created_at));
         let span = match origin {
             Origin::Within(parent) => self.tracer.start(send, job, parent),
-            Origin::LinkedTo(request) => {
+            Origin::LinkedTo(request, _) => {
                 let request = request.span().span_context().clone();
                 let links = Vec::from_iter(request.is_valid().then(|| Link::with_context(request)));
                 self.tracer.start(send.with_links(links), job, &Context::new())
@@ -224,21 +231,24 @@ impl Submitter {
         span
     }
 
-    async fn store(&self, mut job: Box<Job>, if_full: IfFull) -> Result<bool> {
+    async fn store(&self, mut job: Box<Job>, if_full: IfFull, spot: Option<&Spot>) -> Result<bool> {
         self.queues.ensure(&job.queue).await?;
         self.bodies.spill_payload(&mut job).await?;
-        let stored = match if_full {
-            IfFull::Refuse => self.mover.enqueue(&job).await,
-            IfFull::Wait => Box::pin(self.mover.move_on(&mut job)).await,
+        let object = job.payload.as_ref().map(|payload| payload.object.clone()).unwrap_or_default();
+        let stored = match job.held {
+            true => Box::pin(self.mover.hold(&Event::arrival(*job), spot)).await.map(|()| false),
+            false => self.publish(job, if_full).await,
         };
-        let confirmation = match stored {
-            Ok(confirmation) => confirmation,
-            Err(error) => {
-                if let (Error::Full(_), Some(payload)) = (&error, &job.payload) {
-                    let _ = Box::pin(self.bodies.remove(&payload.object)).await;
-                }
-                return Err(error);
-            }
+        if let Err(Error::Full(_)) = stored {
+            let _ = Box::pin(self.bodies.remove(&object)).await;
+        }
+        stored
+    }
+
+    async fn publish(&self, mut job: Box<Job>, if_full: IfFull) -> Result<bool> {
+        let confirmation = match if_full {
+            IfFull::Refuse => self.mover.enqueue(&job).await?,
+            IfFull::Wait => Box::pin(self.mover.move_on(&mut job)).await?,
         };
         crash::point("submit-after-publish");
         let recorded = self.mover.record(&Event::accepted(*job));

@@ -49,6 +49,10 @@ impl Connection {
         self.0.stream(&self.names().results)
     }
 
+    pub fn held(&self) -> Stream {
+        self.0.stream(&self.names().held)
+    }
+
     pub fn dlq(&self) -> Stream {
         self.0.stream(&self.names().dlq)
     }

@@ -43,6 +43,13 @@ impl Consumer {
         Self::of_service(streams, &streams.names.results, "collector", streams.names.events())
     }
 
+    /// It hands out one batch at a time, so that one collector reads `job-held`.
+    pub fn gate(streams: &Streams) -> Self {
+        let mut consumer = Self::of_service(streams, &streams.names.held, "gate", streams.names.arrivals());
+        consumer.policy.concurrency = Some(1);
+        consumer
+    }
+
     pub fn forwarder(streams: &Streams) -> Self {
         Self::of_service(streams, &streams.names.schedule, "forwarder", streams.names.scheduled("due.*"))
     }

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 pub(super) const AT_FIRST: u64 = 4 << 20;
 /// In the order of [`Names::on_disk`].
-const SHARES: [u64; 8] = [6, 5, 6, 3, 1, 2, 1, 8];
+const SHARES: [u64; 9] = [6, 5, 6, 2, 3, 1, 2, 1, 8];
 
 /// A stream that has a `max_bytes`.
 #[derive(Clone, Debug, PartialEq, Eq)]

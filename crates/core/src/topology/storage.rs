@@ -49,6 +49,10 @@ impl Usage {
         self.0.iter().find(|info| info.name() == stream).map_or(0, |info| info.state.messages)
     }
 
+    pub fn bytes_in(&self, stream: &str) -> u64 {
+        self.0.iter().find(|info| info.name() == stream).map_or(0, |info| info.state.bytes)
+    }
+
     pub fn bounded(&self) -> impl Iterator<Item = Bounded> {
         self.0.iter().filter_map(Bounded::of)
     }

@@ -105,10 +105,14 @@ impl Streams {
     }
 
     pub async fn carrying_jobs(&self) -> Result<Vec<String>> {
-        let Names { inbox, results, schedule, dlq, advisories, .. } = &*self.names;
+        let Names { inbox, results, schedule, held, dlq, advisories, .. } = &*self.names;
         // Another stream on this server may be the one that takes the advisories.
         let own = absent_on(self.stream(advisories).info().await, &[code::STREAM_NOT_FOUND])?;
-        Ok([inbox, results, schedule, dlq].into_iter().chain(own.and(Some(advisories))).cloned().collect())
+        Ok([inbox, results, schedule, held, dlq]
+            .into_iter()
+            .chain(own.and(Some(advisories)))
+            .cloned()
+            .collect())
     }
 
     async fn reconcile_one(&self, mut wanted: Map<String, Value>, may_change: bool) -> Result<()> {
@@ -196,6 +200,10 @@ fn streams(names: &Names, plan: &Plan) -> Vec<Value> {
             "name": names.schedule, "subjects": [names.scheduled(">")], "retention": "workqueue",
             "allow_msg_schedules": true, "discard": "old", "max_msgs": -1,
             "metadata": { BOUNDED_BY: "limits.scheduled" },
+        }),
+        json!({
+            "name": names.held, "subjects": [names.arrivals()], "retention": "workqueue",
+            "metadata": { BOUNDED_BY: "limits.held" },
         }),
         // A subject per job, so that writing a dead letter twice leaves one.
         json!({

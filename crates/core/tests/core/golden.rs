@@ -51,6 +51,7 @@ fn event() -> Event {
         run_at: 16,
         progress: Some(Progress { fraction: 0.25, message: "a quarter".into(), at: 17 }),
         traceparent: "parent".into(),
+        ..Event::default()
     }
 }
 
@@ -68,6 +69,7 @@ fn record() -> Record {
         run_at,
         finished_at: 18,
         progress,
+        ..Record::default()
     }
 }
 

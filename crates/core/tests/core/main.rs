@@ -1,6 +1,7 @@
 //! Tests of the shared crate that need no broker.
 #![allow(clippy::unwrap_used)]
 
+mod gate;
 mod generated;
 mod golden;
 mod leftover;

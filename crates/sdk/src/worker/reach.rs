@@ -135,6 +135,11 @@ impl Reach {
         self.session.is_cancelled() && !self.is_replicated
     }
 
+    /// Whether its server could restart, and forget a delivery, without this worker noticing.
+    pub(super) fn is_blind(&self) -> bool {
+        self.key.is_none() && !self.is_replicated
+    }
+
     /// Brings `delivery` within reach. If this fails, its start must be stored before it runs.
     pub(super) async fn extend_to(&self, delivery: &Delivery) -> bool {
         let Some(key) = &self.key else { return self.is_replicated };

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jetjobs_core::flow::{Hop, Prepared};
-use jetjobs_core::lifecycle::{self, Ending, Retry};
+use jetjobs_core::lifecycle::{self, Ending, Retry, held};
 use jetjobs_core::model::time;
-use jetjobs_core::model::wire::{DeadReason, Event, Job, State};
+use jetjobs_core::model::wire::{DeadReason, Event, Job, Record, State};
 use jetjobs_core::retry::{Pause, persist};
 use jetjobs_core::{Result, crash, trace};
 use opentelemetry::KeyValue;
@@ -34,7 +34,7 @@ pub(super) fn spawn(message: Box<InHand>, grant: Grant) {
     }));
 }
 
-async fn run(message: Box<InHand>, grant: Grant) -> Result<()> {
+async fn run(message: Box<InHand>, mut grant: Grant) -> Result<()> {
     let (worker, count) = (&*message.worker, message.delivery.count);
     let doubt = match message.reach().filter(|_| count == 1) {
         Some(reach) => reach.doubt(&message.delivery).await,
@@ -55,18 +55,20 @@ async fn run(message: Box<InHand>, grant: Grant) -> Result<()> {
         }
     };
     worker.kinds.get(job.kind.as_str()).inspect(|kind| kind.complete(&mut job));
-    let was_delivered = count > 1 || doubt != Doubt::None;
+    let was_delivered = count > 1 || doubt != Doubt::None || held::is_late(&job, message.delivery.stored_at);
     if was_delivered
         && Box::pin(holders::is_left_to_holder(worker, &message.inlet, &job, &message.delivery)).await
     {
         return Ok(());
     }
     let may_be_repeat = was_delivered || job.lost_leases > 0 || job.in_doubt;
-    // A broker that has gone back in time holds jobs that have ended since.
-    let epoch = message.reach().map(|reach| reach.epoch);
-    let epoch = epoch.filter(|epoch| job.created_at.min(message.delivery.stored_at) < *epoch);
-    if let Some(time) = may_be_repeat.then_some(i64::MAX).or(epoch) {
-        let known = Box::pin(worker.spent.ask_as_of(&job, time)).await;
+    if let Some(time) = may_be_repeat.then_some(i64::MAX).or_else(|| doubted_until(&message, &job)) {
+        let mut known = Box::pin(worker.spent.ask_as_of(&job, time)).await;
+        if known.is_none() && job.held {
+            grant = Grant { slot: None, needs: None };
+            let Some(record) = Box::pin(await_store(&message, &job, time)).await else { return Ok(()) };
+            known = Some(record);
+        }
         if let Some(hop) = known.as_ref().and_then(|record| Hop::left_over(record, &job, count)) {
             drop(grant);
             Box::pin(message.settle(hop, false)).await;
@@ -78,6 +80,13 @@ async fn run(message: Box<InHand>, grant: Grant) -> Result<()> {
             Box::pin(message.put_back(Job { in_doubt: true, ..*job })).await;
             return Ok(());
         }
+        // A job that may expire has its start stored beforehand, so only the store's silence leaves a doubt.
+        job.has_started |= known.map_or(may_be_repeat, |known| known.job.is_some_and(|it| it.has_started));
+    }
+    if has_expired(&job) {
+        drop(grant);
+        Box::pin(expire(message, job)).await;
+        return Ok(());
     }
     if is_forgotten {
         let entry =
@@ -86,12 +95,49 @@ async fn run(message: Box<InHand>, grant: Grant) -> Result<()> {
     }
     match admission::admit(&message, &job, grant).await {
         None => Box::pin(give_back(message, job)).await,
+        Some(admitted) if has_expired(&job) => {
+            drop(admitted);
+            Box::pin(expire(message, job)).await;
+        }
         Some(admitted) if lifecycle::is_suspect(&job, count) => {
             Box::pin(on_probation(message, job, admitted)).await?
         }
         Some(admitted) => start(message, job, admitted, may_be_repeat).await,
     }
     Ok(())
+}
+
+/// Set if a first delivery may be a repeat all the same: the events that could tell were written before this time.
+fn doubted_until(message: &InHand, job: &Job) -> Option<i64> {
+    let reach = message.reach()?;
+    if job.held && reach.is_blind() {
+        return Some(0);
+    }
+    // A broker that has gone back in time holds jobs that have ended since.
+    let born_at = if job.held { job.made_at() } else { job.created_at };
+    Some(reach.epoch).filter(|epoch| born_at.min(message.delivery.stored_at) < *epoch)
+}
+
+/// The next job with its ordering key is released as soon as a run's report is stored, whether or not the message
+/// was acked. So a held job that may have run never starts without the store's word.
+async fn await_store(message: &InHand, job: &Job, time: i64) -> Option<Record> {
+    let (worker, mut pause) = (&message.worker, Pause::default());
+    while message.may_start() {
+        worker.stopping.run_until_cancelled(pause.wait()).await?;
+        if let Some(record) = worker.spent.ask_as_of(job, time).await {
+            return Some(record);
+        }
+    }
+    None
+}
+
+fn has_expired(job: &Job) -> bool {
+    job.may_expire() && job.expires_at <= time::now()
+}
+
+async fn expire(message: Box<InHand>, job: Box<Job>) {
+    let event = Event { delivery: message.delivery.count, ..Event::expired(*job) };
+    message.settle(Hop::end(event), true).await;
 }
 
 /// Sends a job that does not start here to the back of its queue, unless it has been cancelled meanwhile.
@@ -138,18 +184,19 @@ async fn on_probation(mut message: Box<InHand>, job: Box<Job>, admitted: Admitte
     suspects.set_starts(&job, 0).await
 }
 
-/// Runs the job and settles it. Its start is stored beforehand if it `may_be_repeat`, or is out of reach.
-async fn start(message: Box<InHand>, job: Box<Job>, admitted: Admitted, may_be_repeat: bool) {
+/// Runs the job and settles it. Its start is stored beforehand if it `may_be_repeat`, may expire, or is out of reach.
+async fn start(message: Box<InHand>, mut job: Box<Job>, admitted: Admitted, may_be_repeat: bool) {
     let Admitted { slot, place, memory } = admitted;
     let worker = Arc::clone(&message.worker);
     let payload = load_payload(&worker, &job).await;
-    let is_within_reach = match message.reach().filter(|_| !may_be_repeat) {
+    let is_within_reach = match message.reach().filter(|_| !may_be_repeat && !job.may_expire()) {
         Some(reach) => reach.extend_to(&message.delivery).await,
         None => false,
     };
     if !message.may_start() {
         return;
     }
+    job.has_started = job.expires_at != 0;
     let run = begin(&message, *job, memory);
     if !is_within_reach {
         Box::pin(store_start(&message, &run)).await;

@@ -266,7 +266,7 @@ impl InHand {
         let Verdict::Again { wait, state } = verdict else { return Hop::end(event) };
         let next = next::after_run(&run.job, state, finish.at, wait);
         let run_at = if state == State::Queued { 0 } else { next.ready_at };
-        Hop::to(next::remembering(next, finish.ending, &self.worker.name), Event { run_at, ..event })
+        Hop::again(next::remembering(next, finish.ending, &self.worker.name), Event { run_at, ..event })
     }
 
     /// Ends the attempt's span, counts it, and logs it unless it succeeded.

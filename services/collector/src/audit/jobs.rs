@@ -31,7 +31,7 @@ pub struct JobAudit {
     shared: Arc<Shared>,
     copies: Copies,
     epochs: Epochs,
-    streams: [Stream; 3],
+    streams: [Stream; 4],
     age: Age,
     number: Number,
     judge: Judge,
@@ -43,7 +43,7 @@ impl JobAudit {
             shared: Arc::clone(shared),
             copies: Copies::new(connection),
             epochs: Epochs::new(connection),
-            streams: [connection.inbox(), connection.schedule(), connection.results()],
+            streams: [connection.inbox(), connection.schedule(), connection.results(), connection.held()],
             age: Age::default(),
             number: Number::default(),
             judge: Judge::new(connection, shared),
@@ -58,7 +58,8 @@ impl JobAudit {
         let sightings = Sightings::of(&self.streams).await?;
         let losses = sightings.losses_since(&earlier);
         let gap = store.fact().await?.filter(|gap: &Gap| !gap.is_audited);
-        let lanes = store.unfinished_lanes().await?;
+        let mut lanes = store.unfinished_lanes().await?;
+        lanes.retain(|lane| !lane.at_gate);
 
         if !losses.is_empty() {
             tracing::warn!("{}; looking for lost jobs", losses.join(", and "));
@@ -95,7 +96,7 @@ impl JobAudit {
             horizons.insert(queue.clone(), oldest.unwrap_or(now).min(due) - time::after(0, MARGIN));
         }
         // A job that had left the streams by then has an event that says why.
-        backlog.catch_up().await?;
+        backlog.results.catch_up().await?;
         let shortfall = Shortfall::of(&before, &holdings, &store.stats().await?.counts);
 
         if self.number.is_suspect(shortfall.messages) {

@@ -58,7 +58,7 @@ async fn write_missing(shared: &Shared, all: &Selection) -> Result<()> {
         if page.next.is_empty() {
             return Ok(());
         }
-        cursor = Cursor::parse(&page.next)?;
+        cursor = cursor.parse(&page.next)?;
     }
 }
 

@@ -14,7 +14,7 @@ const ORPHAN_AGE: Duration = Duration::from_hours(24);
 const SPARED_AFTER_GAP: Duration = Duration::from_hours(30 * 24);
 
 pub async fn remove_orphans(Shared { store, backlog, effects, .. }: &Shared) -> Result<()> {
-    // An object's job may be waiting in job-results, however old it is.
+    // An object's job may be waiting in job-results or job-held, however old it is.
     let committed_until = backlog.lag().await?.committed_until;
     let mut objects = effects.bodies.list(None).await?;
     // Read after the list, since a restore notes the gap before it writes a body.

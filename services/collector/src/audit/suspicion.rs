@@ -118,9 +118,10 @@ fn by_queue(counts: &[Count]) -> BTreeMap<&str, Sums> {
     for count in counts {
         let sums = queues.entry(count.queue.as_str()).or_default();
         sums.ended += count.total;
-        sums.unfinished += if count.state().is_end() { 0 } else { count.jobs };
+        let in_broker = count.jobs.saturating_sub(count.at_gate);
+        sums.unfinished += if count.state().is_end() { 0 } else { in_broker };
         sums.waiting +=
-            if matches!(count.state(), State::Scheduled | State::Retrying) { count.jobs } else { 0 };
+            if matches!(count.state(), State::Scheduled | State::Retrying) { in_broker } else { 0 };
     }
     queues
 }
@@ -130,7 +131,13 @@ mod tests {
     use super::*;
 
     fn count(queue: &str, state: State, jobs: u64) -> Count {
-        Count { queue: queue.into(), state: state.into(), jobs, total: if state.is_end() { jobs } else { 0 } }
+        Count {
+            queue: queue.into(),
+            state: state.into(),
+            jobs,
+            total: if state.is_end() { jobs } else { 0 },
+            at_gate: 0,
+        }
     }
 
     fn shortfall(before: &[Count], holdings: &Holdings, after: &[Count]) -> u64 {

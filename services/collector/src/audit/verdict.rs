@@ -81,12 +81,18 @@ impl Judge {
         let mut missing = if jobs.is_empty() { HashMap::new() } else { self.not_in_hand(jobs).await? };
         if !missing.is_empty() {
             // A copy that is yet to be published counts. One that has been since, the second search finds.
+            self.shared
+                .store
+                .jobs_being_released()
+                .await?
+                .iter()
+                .for_each(|job| _ = missing.remove(&job.uuid()));
             if self.shared.store.has_pending(Action::PutBack).await? {
                 return Err(Error::Unavailable("some jobs are still to be put back".into()));
             }
             tokio::time::sleep(BETWEEN_SEARCHES).await;
             self.copies.search(&mut missing, &queues).await?;
-            self.shared.backlog.catch_up_for_certain().await?;
+            self.shared.backlog.results.catch_up_for_certain().await?;
         }
         too_quiet.retain(|id| !missing.contains_key(id));
         self.note_found(&too_quiet).await?;
@@ -106,7 +112,7 @@ impl Judge {
             for (id, record) in self.shared.store.get_many(ids).await? {
                 let may_be_in_hand = record.state() == State::Running
                     && record.job.as_ref().is_some_and(|job| unsure.contains(&job.queue));
-                if !record.state().is_end() && !may_be_in_hand {
+                if !record.state().is_end() && !record.at_gate && !may_be_in_hand {
                     missing.insert(id, standing(&record, jobs[&id]));
                 }
             }
@@ -154,7 +160,7 @@ impl Judge {
                 }
                 change.finish(&mut transaction, true);
             }
-            self.shared.follow_up(&transaction.commit().await?, ended).await;
+            self.shared.conclude(transaction, ended).await?;
         }
         if put_back > 0 {
             tracing::warn!(

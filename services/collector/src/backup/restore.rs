@@ -10,26 +10,30 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use jetjobs_core::bodies::Bodies;
 use jetjobs_core::flow::Copies;
+use jetjobs_core::lifecycle::held;
+use jetjobs_core::model::settings::{Limits, QueueRecord};
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::backup_entry::Entry;
-use jetjobs_core::model::wire::{Named, PendingEvents, Record};
-use jetjobs_core::query::Desk;
+use jetjobs_core::model::wire::{Named, PendingEvents, Record, Tenant, TenantChange, TenantTerms};
+use jetjobs_core::query::{Desk, Ended};
 use jetjobs_core::queues::Queues;
 use jetjobs_core::retry::Startup;
 use jetjobs_core::topology::Connection;
+use jetjobs_gate::Standing;
 use jetjobs_runtime::Config;
 use uuid::Uuid;
 
 use super::archive::Archive;
 use super::{Progress, Restored};
-use crate::PROGRAM;
 use crate::change::Change;
 use crate::effects::Effects;
 use crate::ingest::{fold, split};
 use crate::pairing::{Gap, Identity, Pairing, Partner};
-use crate::settings::{self, SCHEDULES, SettingsCopy};
+use crate::settings::{self, QUEUES, SCHEDULES, SettingsCopy};
 use crate::store::{Action, CHUNK, Row, Setting, Store, Transaction};
+use crate::{PROGRAM, gate};
 
+const GATE_SLICE: usize = 10_000;
 const WHY: &str = "lost: this job had not ended when the backup was taken, and may have run since";
 
 /// Restores the backup in `file`. With `resume`, the jobs that were due run again, and are not marked as lost.
@@ -61,15 +65,20 @@ pub async fn restore(
     let mut transaction = store.begin().await?;
     transaction.lift_time_limit().await?;
     let unsettled = restore_jobs(&archive, &mut transaction, &mut restored).await?;
+    let (settings, tenants) = read_settings(&archive)?;
+    transaction.agenda.tenant_changes = tenants;
     if store_only {
         // As an older copy of itself, it takes in what the broker holds, and the audit finds what that does not.
         let id = Uuid::from_slice(&archive.header.store).unwrap_or_else(|_| Uuid::now_v7());
         transaction.set_fact(&Identity::of(id)).await?;
     } else {
+        // The gate hears of these as they are settled.
+        transaction.agenda.news.retain(|news| news.standing == Standing::Dead);
         settle(&mut transaction, &unsettled, resume, &mut restored).await?;
         let now = connection.settings().info().await?.ts.map_or_else(time::now, |now| now.as_microsecond());
-        restored.schedules = restore_settings(&archive, &mut transaction, now).await?;
+        restored.schedules = restore_settings(&settings, &mut transaction, now).await?;
     }
+    fill_gate(&mut transaction, &settings).await?;
     transaction.commit().await?;
 
     progress("Telling the broker", 0, 0);
@@ -77,6 +86,9 @@ pub async fn restore(
         pairing.pair(&connection).await?;
         // First, so that a queue which was paused stays so.
         SettingsCopy::new(&connection, &store).agree().await?;
+        let mut transaction = store.begin().await?;
+        gate::repeat_releases(&mut transaction, i64::MAX).await?;
+        transaction.commit().await?;
         Effects::new(&connection, &store).carry_out().await
     };
     tell.await.context(
@@ -120,6 +132,7 @@ async fn is_own_broker(
         (Copies::new(connection).count().await?, settings::read_all(&connection.settings()).await?);
     let held = [
         ("jobs", holdings.by_queue.values().sum::<u64>() + holdings.in_schedule),
+        ("held jobs", connection.held().info().await?.state.messages),
         ("events", connection.results().info().await?.state.messages),
         ("dead letters", connection.dlq().info().await?.state.messages),
         (
@@ -182,7 +195,7 @@ async fn restore_jobs(
     while let Some(entry) = entries.next()?.filter(|entry| !matches!(entry, Entry::Record(_))) {
         let Entry::Events(PendingEvents { batch, stored_at }) = entry else { continue };
         let events = split(&batch, 0, stored_at).unwrap_or_default();
-        unsettled.extend(events.iter().map(|event| event.job_id()));
+        unsettled.extend(events.iter().map(|event| event.glance().0));
         fold(transaction, &events, Duration::MAX).await?;
     }
     Ok(unsettled)
@@ -222,18 +235,50 @@ async fn settle(
     Ok(())
 }
 
+fn read_settings(archive: &Archive<'_>) -> anyhow::Result<(Vec<Named>, Vec<TenantChange>)> {
+    let (mut entries, mut settings, mut tenants) =
+        (archive.entries("Restoring settings")?, Vec::new(), Vec::new());
+    loop {
+        match entries.next()? {
+            Some(Entry::Header(_)) => {}
+            Some(Entry::Setting(setting)) => settings.push(setting),
+            Some(Entry::Tenant(Tenant { queue, name, terms, .. })) => {
+                let TenantTerms { weight, concurrency, rate, paused } = terms.unwrap_or_default();
+                let (weight, concurrency, rate, paused) =
+                    (Some(weight), Some(concurrency), Some(rate), Some(paused));
+                tenants.push(TenantChange { queue, name, weight, concurrency, rate, paused });
+            }
+            _ => return Ok((settings, tenants)),
+        }
+    }
+}
+
 /// They count as written `now`, so that the broker is seen to lack them. Says how many are schedules.
 async fn restore_settings(
-    archive: &Archive<'_>,
+    settings: &[Named],
     transaction: &mut Transaction,
     now: i64,
 ) -> anyhow::Result<u64> {
-    let (mut entries, mut settings) = (archive.entries("Restoring settings")?, Vec::new());
-    // The header comes first.
-    entries.next()?;
-    while let Some(Entry::Setting(Named { name, value })) = entries.next()? {
-        settings.push(Setting { name, value, written_at: now });
-    }
-    transaction.keep_settings(&settings).await?;
+    let setting = |Named { name, value }| Setting { name, value, written_at: now };
+    transaction.keep_settings(&Vec::from_iter(settings.iter().cloned().map(setting))).await?;
     Ok(settings.iter().filter(|setting| setting.name.starts_with(SCHEDULES)).count() as u64)
+}
+
+/// Gives the held jobs their tickets, in the order of acceptance, and by the backup's own settings.
+async fn fill_gate(transaction: &mut Transaction, settings: &[Named]) -> anyhow::Result<()> {
+    let rules_of = |queue: &str| {
+        let setting = settings.iter().find(|setting| setting.name.strip_prefix(QUEUES) == Some(queue))?;
+        let record: QueueRecord = serde_json::from_slice(&setting.value).ok()?;
+        Some(held::rules(&record.policy(), &Limits::default(), 0))
+    };
+    let mut news = std::mem::take(&mut transaction.agenda.news);
+    news.sort_by_key(|news| news.ticket.place);
+    let mut news = news.into_iter();
+    loop {
+        transaction.agenda.news.extend(news.by_ref().take(GATE_SLICE));
+        if transaction.agenda.is_empty() {
+            return Ok(());
+        }
+        gate::decide(transaction, &rules_of, &mut Ended::default()).await?;
+    }
 }

@@ -1,7 +1,8 @@
 //! Taking a backup while jobs flow.
 //!
 //! A job's first event may still be on its way to the store. So the backup reads in the order in which that
-//! travels: the inbox, for the jobs that came over NATS and have no event yet, then `job-results`, then the store.
+//! travels: the inbox, for the jobs that came over NATS and have no event yet, then `job-held` and
+//! `job-results`, then the store.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -15,12 +16,13 @@ use jetjobs_core::model::wire::{
     BackupHeader, Body, CONTENT_TYPE, ENVELOPE, Event, EventBatch, FORMAT, Job, Message, Named, PendingEvents,
 };
 use jetjobs_core::queues::Queues;
-use jetjobs_core::topology::{Connection, Delivery, Walk};
+use jetjobs_core::topology::{Connection, Delivery, Stream, Walk};
 use jetjobs_runtime::Config;
 
 use super::archive::Writer;
 use super::{Contents, Progress};
 use crate::PROGRAM;
+use crate::gate::answers::describe;
 use crate::ingest::split;
 use crate::pairing::{Identity, Partner};
 use crate::settings::{self, SCHEDULES};
@@ -63,8 +65,12 @@ pub async fn take(config: &Config, out: impl Write, progress: Progress<'_>) -> a
         contents: Contents::default(),
     };
     backup.add_settings(&connection).await?;
+    if version > 1 {
+        backup.add_tenants(&store).await?;
+    }
     backup.add_plain_jobs(&connection, progress).await?;
-    backup.add_events(&connection).await?;
+    backup.add_events(&connection.held(), connection.names().arrivals()).await?;
+    backup.add_events(&connection.results(), connection.names().events()).await?;
     backup.add_records(&store, version, progress).await?;
     store.close().await;
     backup.writer.finish()?;
@@ -81,6 +87,16 @@ impl<W: Write> Backup<W> {
             }
         }
         Ok(())
+    }
+
+    async fn add_tenants(&mut self, store: &Store) -> anyhow::Result<()> {
+        let mut after = 0;
+        loop {
+            let tenants = store.gate().await?.tenants_with_terms(after, CHUNK).await?;
+            let Some(last) = tenants.last() else { return Ok(()) };
+            after = last.id;
+            tenants.into_iter().try_for_each(|tenant| self.writer.add(Entry::Tenant(describe(tenant))))?;
+        }
     }
 
     async fn add_plain_jobs(
@@ -109,8 +125,8 @@ impl<W: Write> Backup<W> {
         Ok(())
     }
 
-    async fn add_events(&mut self, connection: &Connection) -> anyhow::Result<()> {
-        let mut walk = Walk::begin(&connection.results(), connection.names().events(), None).await?;
+    async fn add_events(&mut self, stream: &Stream, subject: String) -> anyhow::Result<()> {
+        let mut walk = Walk::begin(stream, subject, None).await?;
         while let Some(page) = walk.page().await? {
             for message in page {
                 let stored_at = message.stored_at();

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use futures_util::future::join_all;
 use jetjobs_core::Result;
 use jetjobs_core::flow::{Copies, Mover};
-use jetjobs_core::model::wire::{Job, Record};
+use jetjobs_core::lifecycle::is_untouched;
+use jetjobs_core::model::wire::Job;
 use jetjobs_core::topology::Connection;
 
 use crate::backlog::Backlog;
@@ -45,10 +46,4 @@ impl PutBack {
         let publish = |mut job: Job| async move { self.mover.move_on(&mut job).await.map(drop) };
         join_all(Vec::from_iter(jobs.into_iter().map(publish))).await.into_iter().collect()
     }
-}
-
-/// Whether nothing has happened to the job since `copy` was made.
-fn is_untouched(record: &Record, copy: &Job) -> bool {
-    let is_same = record.job.as_ref().is_some_and(|job| (job.replay, job.step) == (copy.replay, copy.step));
-    is_same && record.phase <= 1 && !record.state().is_end()
 }

@@ -1,11 +1,13 @@
-//! Reading the messages of `job-results`. Anyone may have written them, so nothing is taken on trust.
+//! Reading the messages of `job-results` and `job-held`. Anyone may have written them, so nothing is taken on trust.
 
 use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
 use jetjobs_core::model::time;
-use jetjobs_core::model::wire::{Body, Event, EventBatch, Job, MAX_ERROR_BYTES, Message, State, clip};
+use jetjobs_core::model::wire::{
+    Body, DeadReason, Event, EventBatch, Job, MAX_ERROR_BYTES, Message, State, clip,
+};
 use uuid::Uuid;
 
 use crate::store::Reject;
@@ -15,7 +17,7 @@ const MAX_WORKER_BYTES: usize = 256;
 /// An event from further in the future takes the broker's time, or its job would never expire.
 const MAX_CLOCK_LEAD: Duration = Duration::from_hours(24);
 
-/// An event as it came, and its place in `job-results`.
+/// An event as it came, and its place in its stream.
 pub struct Raw {
     pub stored_at: i64,
     pub batch: u64,
@@ -44,25 +46,37 @@ impl Raw {
         Self { stored_at, batch: 0, position: 1, bytes }
     }
 
+    /// In place of an arrival that the database refuses: the job's death, without the payload.
+    pub fn refused(&self, reason: &str) -> Option<Self> {
+        let job = self.check().ok().filter(|event| event.arrives && !event.state().is_end())?.job?;
+        let job = Job { payload: Some(Body::json("null")), ..job };
+        let dead =
+            Event::dead(job, DeadReason::Permanent, format!("the database refuses this job: {reason}"));
+        Some(Self { bytes: Event { arrives: true, ..dead }.encode_to_vec().into(), ..*self })
+    }
+
     pub fn reject(&self, reason: String) -> Reject {
         let Self { stored_at, batch, position, .. } = *self;
         Reject { stored_at, batch, position, bytes: self.bytes.clone(), reason }
     }
 
-    /// The id of the event's job, which is far quicker to read than the event. Nil if it has none.
-    pub fn job_id(&self) -> Uuid {
+    /// The id of the event's job, and whether it arrives at the gate, which are far quicker to read than the event.
+    /// The id is nil if it has none.
+    pub fn glance(&self) -> (Uuid, bool) {
         #[derive(prost::Message)]
         struct OfEvent {
             #[prost(message, tag = "1")]
             job: Option<OfJob>,
+            #[prost(bool, tag = "12")]
+            arrives: bool,
         }
         #[derive(prost::Message)]
         struct OfJob {
             #[prost(bytes = "bytes", tag = "1")]
             id: Bytes,
         }
-        let job = OfEvent::decode(self.bytes.clone()).ok().and_then(|event| event.job);
-        job.and_then(|job| Uuid::from_slice(&job.id).ok()).unwrap_or_default()
+        let OfEvent { job, arrives } = OfEvent::decode(self.bytes.clone()).unwrap_or_default();
+        (job.and_then(|job| Uuid::from_slice(&job.id).ok()).unwrap_or_default(), arrives)
     }
 
     /// Whether it says that a job is ready to run, which is also quick to read.
@@ -90,6 +104,10 @@ impl Raw {
         }
         job.check().map_err(|error| error.to_string())?;
         job.payload.take_if(|_| is_progress);
+        if let Some(next) = &event.returned {
+            let next = Job { payload: Some(Body::default()), ..(**next).clone() };
+            next.check().map_err(|error| format!("returned: {error}"))?;
+        }
         if !(1..time::after(self.stored_at, MAX_CLOCK_LEAD)).contains(&event.at) {
             event.at = self.stored_at;
         }

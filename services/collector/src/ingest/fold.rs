@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jetjobs_core::lifecycle;
+use jetjobs_core::lifecycle::{self, held};
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Event, Job, MAX_ERROR_BYTES, Message, Record};
 use jetjobs_core::query::Ended;
@@ -30,7 +30,12 @@ pub struct Folded {
 pub async fn fold(transaction: &mut Transaction, events: &[Raw], grace: Duration) -> Result<Folded> {
     let mut folded = Folded::default();
     // Each event is decoded only in its turn: thousands at once would not fit the CPU's cache.
-    let mut order = Vec::from_iter(events.iter().map(|raw| raw.job_id().as_u128()).zip(0..));
+    let mut has_arrivals = false;
+    let glances = events.iter().map(Raw::glance).inspect(|(_, arrives)| has_arrivals |= arrives);
+    let mut order = Vec::from_iter(glances.map(|(id, _)| id.as_u128()).zip(0..));
+    // From the time, so that the jobs of a store that was restored are ahead of new ones.
+    let first_place =
+        if has_arrivals { transaction.reserve_places(time::now(), events.len()).await? } else { 0 };
     order.sort_unstable();
     let by_job: Vec<&[(u128, usize)]> = order.chunk_by(|a, b| a.0 == b.0).collect();
     for jobs in by_job.chunks(CHUNK) {
@@ -38,7 +43,7 @@ pub async fn fold(transaction: &mut Transaction, events: &[Raw], grace: Duration
         let mut stored = transaction.load(&ids).await?.into_iter().peekable();
         for (id, places) in ids.into_iter().zip(jobs) {
             let row = stored.next_if(|row| row.id == id).unwrap_or_else(|| Row { id, ..Row::default() });
-            let events = places.iter().map(|(_, place)| &events[*place]);
+            let events = places.iter().map(|(_, place)| (&events[*place], first_place + *place as i64));
             fold_one(transaction, row, events, grace, &mut folded);
         }
     }
@@ -48,13 +53,13 @@ pub async fn fold(transaction: &mut Transaction, events: &[Raw], grace: Duration
 fn fold_one<'a>(
     transaction: &mut Transaction,
     row: Row,
-    events: impl Iterator<Item = &'a Raw>,
+    events: impl Iterator<Item = (&'a Raw, i64)>,
     grace: Duration,
     folded: &mut Folded,
 ) {
     let (mut most_bytes, mut is_accepted, mut was_told_of_end) = (row.encoded.len(), false, false);
     let mut change = Change::begin(transaction, row);
-    for raw in events {
+    for (raw, place) in events {
         let event = match raw.check() {
             Ok(event) => event,
             Err(reason) => {
@@ -79,8 +84,10 @@ fn fold_one<'a>(
         // Any event shows that its job was accepted: the submit's own may have been lost, and a job that came
         // straight over NATS has none. But an event about a copy that is older than a marker's life may be of a job
         // that has long been removed, and a report of progress lacks the payload with which to run it again.
-        is_accepted |= job.payload.is_some() && time::between(job.made_at(), raw.stored_at) < grace;
+        is_accepted |=
+            job.payload.is_some() && (event.arrives || time::between(job.made_at(), raw.stored_at) < grace);
         was_told_of_end |= event.state().is_end();
+        held::note_place(record, &event, place);
         folded.traced.extend(change.apply(transaction, event, raw.stored_at));
     }
     if was_told_of_end && change.row.record.state().is_end() {

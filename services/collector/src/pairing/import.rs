@@ -7,31 +7,36 @@ use std::time::Duration;
 
 use jetjobs_core::Result;
 use jetjobs_core::flow::Copies;
-use jetjobs_core::lifecycle::is_spent;
+use jetjobs_core::lifecycle::{held, is_spent};
+use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Job, Message, Record, State};
+use jetjobs_core::query::Ended;
+use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::{Connection, Stored, Walk};
+use jetjobs_gate::Rules;
 
 use crate::change::Change;
+use crate::gate;
 use crate::ingest::{Raw, fold};
-use crate::store::{CHUNK, Row, Store};
+use crate::store::{CHUNK, Cursor, Row, Store, Transaction};
 
-pub async fn import(connection: &Connection, store: &Store) -> Result<()> {
+pub async fn import(connection: &Connection, store: &Store, queues: &Queues) -> Result<()> {
+    doubt_held_jobs(store, queues).await?;
     let mut letters = Walk::begin(&connection.dlq(), connection.names().dead_letter("*", "*"), None).await?;
     while let Some(page) = letters.page().await? {
         for letters in page.chunks(CHUNK) {
-            import_letters(store, letters).await?;
+            import_letters(store, queues, letters).await?;
         }
     }
     let import_jobs = |jobs: Vec<Job>| async {
         let mut transaction = store.begin().await?;
         fold(&mut transaction, &Vec::from_iter(jobs.into_iter().map(Raw::found)), Duration::MAX).await?;
-        transaction.commit().await?;
-        Ok(())
+        commit(transaction, queues).await
     };
     Copies::new(connection).read_all(import_jobs).await
 }
 
-async fn import_letters(store: &Store, letters: &[Stored]) -> Result<()> {
+async fn import_letters(store: &Store, queues: &Queues, letters: &[Stored]) -> Result<()> {
     let records = letters.iter().flat_map(|letter| Record::decode(letter.payload.clone()));
     let dead =
         BTreeMap::from_iter(records.filter(|record| record.state() == State::Dead).filter_map(|record| {
@@ -48,6 +53,41 @@ async fn import_letters(store: &Store, letters: &[Stored]) -> Result<()> {
             change.finish(&mut transaction, true);
         }
     }
+    commit(transaction, queues).await
+}
+
+/// The jobs at the gate whose time has come may have been released, and have run. From here on they count as out,
+/// so the audit finds their copies or reports them as lost.
+async fn doubt_held_jobs(store: &Store, queues: &Queues) -> Result<()> {
+    let now = time::now();
+    for lane in store.unfinished_lanes().await?.iter().filter(|lane| lane.at_gate) {
+        let mut cursor = Cursor::FIRST;
+        loop {
+            let page = store.quiet(lane, i64::MAX, &mut cursor, CHUNK).await?;
+            if page.is_empty() {
+                break;
+            }
+            let mut transaction = store.begin().await?;
+            let rows = transaction.load(&Vec::from_iter(page.iter().map(|(id, _)| *id))).await?;
+            for row in rows.into_iter().filter(|row| row.record.at_gate && row.record.run_at <= now) {
+                let mut change = Change::begin(&mut transaction, row);
+                held::doubt(&mut change.row.record);
+                change.finish(&mut transaction, true);
+            }
+            commit(transaction, queues).await?;
+        }
+    }
+    // These may have been published too.
+    let mut transaction = store.begin().await?;
+    transaction.take_releases(i64::MAX).await?;
+    commit(transaction, queues).await
+}
+
+async fn commit(mut transaction: Transaction, queues: &Queues) -> Result<()> {
+    let rules_of = |queue: &str| {
+        gate::rules(&queues.settings.borrow(), queue, 0).map(|rules| Rules { is_in_doubt: true, ..rules })
+    };
+    gate::decide(&mut transaction, &rules_of, &mut Ended::default()).await?;
     transaction.commit().await?;
     Ok(())
 }

@@ -102,7 +102,7 @@ impl Mender {
             if page.next.is_empty() {
                 return Ok(());
             }
-            cursor = Cursor::parse(&page.next)?;
+            cursor = cursor.parse(&page.next)?;
         }
     }
 }

@@ -38,6 +38,7 @@ const ASK_EVERY: Duration = Duration::from_millis(200);
 pub struct Pairing {
     notes: Bucket,
     store: Store,
+    queues: Queues,
     mender: Mender,
     /// The store whose place ours may take.
     replaces: Option<Uuid>,
@@ -64,7 +65,13 @@ impl Fact for Rival {
 impl Pairing {
     pub fn new(connection: &Connection, config: &Config, queues: &Queues, store: &Store) -> Self {
         let mender = Mender::new(connection, config, queues, store);
-        Self { notes: connection.keys(), store: store.clone(), mender, replaces: config.store.replaces }
+        Self {
+            notes: connection.keys(),
+            store: store.clone(),
+            queues: queues.clone(),
+            mender,
+            replaces: config.store.replaces,
+        }
     }
 
     /// Makes this the broker's store, unless that would split the history.
@@ -182,7 +189,7 @@ impl Pairing {
             theirs.describe()
         );
         self.store.change_fact(|_| Gap { until: time::now(), is_audited: false }).await?;
-        import::import(connection, &self.store).await?;
+        import::import(connection, &self.store, &self.queues).await?;
         self.adopt_broker(Some(theirs)).await
     }
 

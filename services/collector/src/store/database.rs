@@ -6,6 +6,7 @@ use jetjobs_core::model::Finding;
 use jetjobs_core::model::wire::{Message, Record};
 use jetjobs_core::retry::{Pause, Startup};
 use jetjobs_runtime::Config;
+use jetjobs_runtime::config::StoreSync;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -32,6 +33,7 @@ pub struct Store {
     reading_turns: Arc<Semaphore>,
     /// Unless it is Postgres.
     pub(super) file: Option<Arc<DataFile>>,
+    syncs_every_commit: bool,
 }
 
 impl Store {
@@ -81,7 +83,13 @@ impl Store {
     /// Neither creates nor migrates it. Only [`Self::version`] and [`Self::all_after`] suit every version.
     pub fn as_it_is(config: &Config) -> anyhow::Result<Self> {
         let Pools { writer, readers, file } = connect::pools(config)?;
-        Ok(Self { writer, readers, reading_turns: Semaphore::new(READERS).into(), file: file.map(Arc::new) })
+        Ok(Self {
+            writer,
+            readers,
+            reading_turns: Semaphore::new(READERS).into(),
+            file: file.map(Arc::new),
+            syncs_every_commit: config.store.sync == StoreSync::Full,
+        })
     }
 
     /// The version of its schema; zero if it has none.
@@ -178,6 +186,21 @@ impl Store {
         let mut session = self.write().await?;
         session.execute(Sql::new("UPDATE tallies SET total = total")).await?;
         session.commit().await
+    }
+
+    /// Has all that is committed outlast a power cut, whatever `store.sync` says.
+    pub async fn sync(&self) -> Result<()> {
+        if self.syncs_every_commit {
+            return Ok(());
+        }
+        // A commit syncs the whole log before it, but only if it has written something.
+        let mut session = self.writer.session().await?;
+        session.begin_after(session.either("PRAGMA synchronous = FULL;", "")).await?;
+        session
+            .script(session.either("SELECT 1", "SET LOCAL synchronous_commit TO DEFAULT").to_owned())
+            .await?;
+        session.execute(Sql::new("UPDATE tallies SET total = total + 1 WHERE name = 'places'")).await?;
+        session.end(session.either("COMMIT; PRAGMA synchronous = NORMAL", "COMMIT")).await
     }
 
     pub(super) async fn read(&self) -> Result<Session> {

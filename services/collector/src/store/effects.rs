@@ -57,10 +57,19 @@ impl Effect {
 }
 
 pub(super) async fn add(session: &mut Session, effects: Vec<Effect>) -> Result<()> {
-    let rows = Vec::from_iter(effects.into_iter().map(|Effect { ticket, action, job, heard_at, .. }| {
-        [ticket.into(), (action as i64).into(), job.encode_to_vec().into(), heard_at.into()]
+    let rows = Vec::from_iter(effects.into_iter().map(|Effect { ticket, action, job, heard_at, tries }| {
+        [
+            ticket.into(),
+            (action as i64).into(),
+            job.encode_to_vec().into(),
+            heard_at.into(),
+            tries.cast_signed().into(),
+        ]
     }));
-    session.insert("INSERT INTO effects (ticket, action, job, heard_at) VALUES", rows, "").await.map(drop)
+    session
+        .insert("INSERT INTO effects (ticket, action, job, heard_at, tries) VALUES", rows, "")
+        .await
+        .map(drop)
 }
 
 impl Store {

@@ -1,4 +1,4 @@
-//! Pages of jobs, newest first.
+//! Pages of jobs, newest first unless the cursor says otherwise.
 
 use jetjobs_core::model::ShortId;
 use jetjobs_core::model::wire::{Message, Page};
@@ -19,23 +19,32 @@ const FRAME_BYTES: usize = 4;
 #[display("{created_at}_{}", id.simple())]
 pub struct Cursor {
     pub created_at: i64,
-    pub(super) id: Uuid,
+    id: Uuid,
+    goes_to_newer: bool,
 }
 
 impl Cursor {
-    pub const FIRST: Self = Self { created_at: i64::MAX, id: Uuid::max() };
+    pub const FIRST: Self = Self { created_at: i64::MAX, id: Uuid::max(), goes_to_newer: false };
+    pub const OLDEST: Self = Self { created_at: i64::MIN, id: Uuid::nil(), goes_to_newer: true };
 
-    pub fn parse(text: &str) -> jetjobs_core::Result<Self> {
+    /// The place that `text` names on the way from here. No text names this place.
+    pub fn parse(self, text: &str) -> jetjobs_core::Result<Self> {
         let parts = text.split_once('_');
-        let cursor =
-            parts.and_then(|(time, id)| Some(Self { created_at: time.parse().ok()?, id: id.parse().ok()? }));
-        let cursor = cursor.or(text.is_empty().then_some(Self::FIRST));
+        let cursor = parts.and_then(|(time, id)| Some(self.at(time.parse().ok()?, id.parse().ok()?)));
+        let cursor = cursor.or(text.is_empty().then_some(self));
         cursor.ok_or_else(|| jetjobs_core::Error::invalid("cursor", "is not the `next` of an earlier page"))
+    }
+
+    pub(super) fn at(self, created_at: i64, id: Uuid) -> Self {
+        Self { created_at, id, ..self }
     }
 
     /// Ends a statement, so that it gives the `limit` rows that follow.
     pub(super) fn next(self, sql: Sql, limit: usize) -> Sql {
-        let sql = sql.push("AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?");
+        let sql = sql.push(match self.goes_to_newer {
+            true => "AND (created_at, id) > (?, ?) ORDER BY created_at, id LIMIT ?",
+            false => "AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?",
+        });
         sql.bind(self.created_at).bind(self.id).bind(limit)
     }
 }
@@ -73,7 +82,7 @@ async fn read_page(
     let select = select(session, selection, after, limit + 1).await?;
     let mut places = Vec::new();
     for row in session.fetch(select).await? {
-        places.push(Cursor { created_at: row.get(0)?, id: row.id(1)? });
+        places.push(after.at(row.get(0)?, row.id(1)?));
     }
     let (mut records, mut room) = (Vec::new(), MAX_RECORD_BYTES + FRAME_BYTES);
     'fill: for places in places[..limit.min(places.len())].chunks(READ_AHEAD) {

@@ -203,7 +203,7 @@ impl Session {
     }
 
     /// Runs `head (id, ...)`.
-    pub async fn delete(&mut self, head: &'static str, ids: &[Uuid]) -> Result<()> {
+    pub async fn delete<Id: Copy + Into<Value>>(&mut self, head: &'static str, ids: &[Id]) -> Result<()> {
         for ids in ids.chunks(CHUNK) {
             self.execute(Sql::new(head).ids(ids)).await?;
         }

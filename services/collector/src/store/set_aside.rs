@@ -9,7 +9,8 @@ use super::{Result, Store};
 const MAX_ROWS: usize = 1000;
 const MAX_BYTES: usize = 256 << 10;
 
-/// An event that could not be stored, its place in `job-results`, and why.
+/// An event that could not be stored, its place in its stream, and why.
+#[derive(Clone)]
 pub struct Reject {
     pub stored_at: i64,
     pub batch: u64,

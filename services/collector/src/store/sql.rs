@@ -26,6 +26,7 @@ macro_rules! values {
 
 values! {
     |number: i64| Self::Int(number),
+    |number: u32| Self::Int(number.into()),
     |number: usize| Self::Int(number as i64),
     |flag: bool| Self::Int(flag.into()),
     |state: State| Self::Int(state as i64),
@@ -78,10 +79,10 @@ impl Sql {
     }
 
     /// Adds `(?, ...)`. The last id repeats up to a power of two, so that few statements need caching.
-    pub fn ids(self, ids: &[Uuid]) -> Self {
+    pub fn ids<Id: Copy + Into<Value>>(self, ids: &[Id]) -> Self {
         let count = ids.len().next_power_of_two();
         let padded = ids.iter().chain(ids.last().into_iter().cycle()).take(count);
-        self.tuple(padded.map(|id| Value::Id(*id)))
+        self.tuple(padded.map(|id| (*id).into()))
     }
 
     /// Adds `(?, ...), (?, ...)`.

@@ -20,25 +20,33 @@ pub struct Tally {
 
 struct Lane {
     number: i64,
-    states: BTreeMap<State, Change>,
+    /// By state, and by whether they are at the gate.
+    states: BTreeMap<(State, bool), Change>,
 }
 
 #[derive(Clone, Copy, Default, derive_more::AddAssign)]
 struct Change {
     jobs: i64,
     ended: i64,
+    at_gate: i64,
+}
+
+impl Lane {
+    fn number(&self, at_gate: bool) -> i64 {
+        if at_gate { !self.number } else { self.number }
+    }
 }
 
 impl Tally {
     /// Counts `jobs` more like `record`. Gives their lane.
     pub fn add(&mut self, record: &Record, jobs: i64) -> i64 {
         self.lost += if record.is_lost() { jobs } else { 0 };
-        self.change(record, Change { jobs, ended: 0 })
+        self.change(record, Change { jobs, ended: 0, at_gate: if record.at_gate { jobs } else { 0 } })
     }
 
     /// Counts that the job of `record` has just ended.
     pub fn end(&mut self, record: &Record) {
-        self.change(record, Change { jobs: 0, ended: 1 });
+        self.change(record, Change { ended: 1, ..Change::default() });
     }
 
     fn change(&mut self, record: &Record, change: Change) -> i64 {
@@ -46,12 +54,16 @@ impl Tally {
         loop {
             // Not `entry`, which would copy both names for every job.
             if let Some(lane) = self.lanes.get_mut(&job.queue).and_then(|kinds| kinds.get_mut(&job.kind)) {
-                *lane.states.entry(record.state()).or_default() += change;
-                return lane.number;
+                *lane.states.entry((record.state(), record.at_gate)).or_default() += change;
+                return lane.number(record.at_gate);
             }
             let lane = Lane { number: lane_number(&job.queue, &job.kind), states: BTreeMap::new() };
             self.lanes.entry(job.queue.clone()).or_default().insert(job.kind.clone(), lane);
         }
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.lanes.is_empty()
     }
 
     /// How many jobs have ended, by queue and state.
@@ -63,7 +75,9 @@ impl Tally {
     fn changes(&self) -> impl Iterator<Item = (i64, State, &str, &str, Change)> {
         let lanes = self.lanes.iter().flat_map(|(queue, kinds)| kinds.iter().map(move |lane| (queue, lane)));
         let all = lanes.flat_map(|(queue, (kind, lane))| {
-            lane.states.iter().map(move |(state, change)| (lane.number, *state, &**queue, &**kind, *change))
+            lane.states.iter().map(move |((state, at_gate), change)| {
+                (lane.number(*at_gate), *state, &**queue, &**kind, *change)
+            })
         });
         all.filter(|(.., change)| change.jobs != 0 || change.ended != 0)
     }
@@ -82,16 +96,24 @@ impl Tally {
             session.execute(add.bind(self.lost)).await?;
         }
         let lanes = Vec::from_iter(self.changes().map(|(lane, state, queue, kind, change)| {
-            [lane.into(), state.into(), queue.into(), kind.into(), change.jobs.into()]
+            [
+                lane.into(),
+                state.into(),
+                queue.into(),
+                kind.into(),
+                change.jobs.into(),
+                (change.at_gate != 0).into(),
+            ]
         }));
         let add = "ON CONFLICT (lane, state) DO UPDATE SET jobs = lanes.jobs + excluded.jobs";
         session.insert("INSERT INTO lanes VALUES", lanes, add).await?;
 
         let counts = Vec::from_iter(self.by_queue().into_iter().map(|((queue, state), change)| {
-            [queue.into(), state.into(), change.jobs.into(), change.ended.into()]
+            [queue.into(), state.into(), change.jobs.into(), change.ended.into(), change.at_gate.into()]
         }));
         let add = "ON CONFLICT (queue, state)
-            DO UPDATE SET jobs = queue_counts.jobs + excluded.jobs, total = queue_counts.total + excluded.total";
+            DO UPDATE SET jobs = queue_counts.jobs + excluded.jobs, total = queue_counts.total + excluded.total,
+                at_gate = queue_counts.at_gate + excluded.at_gate";
         session.insert("INSERT INTO queue_counts VALUES", counts, add).await.map(drop)
     }
 }

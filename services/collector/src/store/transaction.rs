@@ -3,7 +3,8 @@
 use std::mem;
 use std::sync::Arc;
 
-use jetjobs_core::model::wire::{Message, Record, State};
+use jetjobs_core::model::wire::{Job, Message, Record, State, TenantChange};
+use jetjobs_gate::News;
 use uuid::Uuid;
 
 use super::database::Store;
@@ -11,8 +12,10 @@ use super::effects::{self, Effect};
 use super::error::Result;
 use super::facts::{self, Fact};
 use super::file::DataFile;
+use super::gate::GateTables;
 use super::history::{self, Moved};
 use super::pattern::pattern;
+use super::releases::{self, Release};
 use super::rows::{self, Keep, Row, is_marker};
 use super::selection::Selection;
 use super::session::{CHUNK, Session};
@@ -28,6 +31,22 @@ pub struct Transaction {
     file: Option<Arc<DataFile>>,
     tally: Tally,
     unwritten: Unwritten,
+    pub agenda: Agenda,
+}
+
+/// What the gate must deal with before the commit.
+#[derive(Default)]
+pub struct Agenda {
+    pub news: Vec<News>,
+    pub tenant_changes: Vec<TenantChange>,
+    /// Set if the gate is to look at its alarms, and at these queues.
+    pub woken_for: Option<Vec<String>>,
+}
+
+impl Agenda {
+    pub fn is_empty(&self) -> bool {
+        self.news.is_empty() && self.tenant_changes.is_empty() && self.woken_for.is_none()
+    }
 }
 
 /// Gathered, so that each table takes one statement for many jobs.
@@ -59,6 +78,7 @@ impl Store {
             file: self.file.clone(),
             tally: Tally::default(),
             unwritten: Unwritten::default(),
+            agenda: Agenda::default(),
         }
     }
 }
@@ -132,6 +152,31 @@ impl Transaction {
         self.unwritten.effects.push(effect);
     }
 
+    pub fn gate(&mut self) -> GateTables<&mut Session> {
+        GateTables(&mut self.session)
+    }
+
+    /// The first of `count` places in the order of acceptance. None is below `least`.
+    pub async fn reserve_places(&mut self, least: i64, count: usize) -> Result<i64> {
+        let reserve = "UPDATE tallies SET total = CASE WHEN total > ? THEN total ELSE ? END + ?
+            WHERE name = 'places' RETURNING total";
+        let end = self.session.count(Sql::new(reserve).bind(least).bind(least).bind(count)).await?;
+        Ok(end.cast_signed() - count as i64)
+    }
+
+    pub async fn add_release(&mut self, release: &Release) -> Result<()> {
+        releases::add(&mut self.session, release).await
+    }
+
+    pub async fn delete_releases(&mut self, ids: &[Uuid]) -> Result<()> {
+        self.session.delete("DELETE FROM releases WHERE id IN", ids).await
+    }
+
+    /// Deletes the releases whose lease ended before `time`, and gives their jobs.
+    pub async fn take_releases(&mut self, time: i64) -> Result<Vec<Job>> {
+        releases::take_before(&mut self.session, time).await
+    }
+
     pub async fn set_fact(&mut self, fact: &impl Fact) -> Result<()> {
         facts::write(&mut self.session, fact).await
     }
@@ -184,6 +229,7 @@ impl Transaction {
 
     /// Gives the changes to the counts.
     pub async fn commit(mut self) -> Result<Tally> {
+        debug_assert!(self.agenda.is_empty(), "the gate must decide before a commit");
         self.session.put_off_writes();
         self.flush().await?;
         self.tally.write(&mut self.session).await?;

@@ -14,12 +14,17 @@ impl Store {
     /// The counts by queue and state, and the tallies. The lag is left to the caller.
     pub async fn stats(&self) -> Result<Stats> {
         let mut session = self.read().await?;
-        let select =
-            "SELECT queue, state, jobs, total FROM queue_counts ORDER BY jobs DESC, total DESC LIMIT ?";
+        let select = "SELECT queue, state, jobs, total, at_gate FROM queue_counts ORDER BY jobs DESC, total DESC LIMIT ?";
         let mut counts = Vec::new();
         for row in session.fetch(Sql::new(select).bind(MAX_COUNTS)).await? {
             let state = row.count(1)? as i32;
-            counts.push(Count { queue: row.get(0)?, state, jobs: row.count(2)?, total: row.count(3)? });
+            counts.push(Count {
+                queue: row.get(0)?,
+                state,
+                jobs: row.count(2)?,
+                total: row.count(3)?,
+                at_gate: row.count(4)?,
+            });
         }
         counts.sort_by(|a, b| (&a.queue, a.state).cmp(&(&b.queue, b.state)));
         let tally = |name: &str| Sql::new("SELECT total FROM tallies WHERE name = ?").bind(name);

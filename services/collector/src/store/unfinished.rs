@@ -14,6 +14,8 @@ pub struct Lane {
     number: i64,
     state: i64,
     pub queue: String,
+    /// Whether its jobs wait in the store.
+    pub at_gate: bool,
 }
 
 impl Lane {
@@ -26,10 +28,18 @@ impl Lane {
 impl Store {
     /// The lanes of jobs that have not ended, in order.
     pub async fn unfinished_lanes(&self) -> Result<Vec<Lane>> {
-        let select = "SELECT lane, state, queue FROM lanes WHERE jobs > 0 AND state < 5 ORDER BY lane, state";
+        let select = "SELECT lane, state, queue, at_gate FROM lanes
+            WHERE jobs > 0 AND state NOT IN (5, 6, 7) ORDER BY lane, state";
         let rows = self.read().await?.fetch(Sql::new(select)).await?;
         rows.iter()
-            .map(|row| Ok(Lane { number: row.get(0)?, state: row.get(1)?, queue: row.get(2)? }))
+            .map(|row| {
+                Ok(Lane {
+                    number: row.get(0)?,
+                    state: row.get(1)?,
+                    queue: row.get(2)?,
+                    at_gate: row.count(3)? > 0,
+                })
+            })
             .collect()
     }
 
@@ -64,7 +74,7 @@ impl Store {
         let select = Sql::new(select).bind(lane.number).bind(lane.state).bind(before).bind(before);
         let rows = self.read().await?.fetch(cursor.next(select, limit)).await?;
         if let Some(last) = rows.last() {
-            *cursor = Cursor { created_at: last.get(2)?, id: last.id(0)? };
+            *cursor = cursor.at(last.get(2)?, last.id(0)?);
         }
         rows.iter().map(|row| Ok((row.id(0)?, row.get(1)?))).collect()
     }

@@ -124,7 +124,7 @@ async fn dead_jobs_are_grouped_by_error(engine: Engine) {
 async fn a_wrong_query_is_refused_by_its_field() {
     let (rig, any) = (Rig::new(Engine::Sqlite).await, Filter::default);
     let list = |filter, cursor: &str| {
-        rig.queries.list(List { filter: Some(filter), limit: 1, cursor: cursor.into() })
+        rig.queries.list(List { filter: Some(filter), limit: 1, cursor: cursor.into(), oldest_first: false })
     };
     let refusals = [
         ("cursor", list(any(), "1' OR 1").await.err()),

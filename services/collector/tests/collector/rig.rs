@@ -111,7 +111,11 @@ impl Rig {
     pub async fn listed(&self, filter: &Filter, limit: u32) -> Vec<Uuid> {
         let (mut ids, mut cursor) = (Vec::new(), String::new());
         loop {
-            let page = self.queries.list(List { filter: Some(filter.clone()), limit, cursor }).await.unwrap();
+            let page = self
+                .queries
+                .list(List { filter: Some(filter.clone()), limit, cursor, oldest_first: false })
+                .await
+                .unwrap();
             assert!(page.records.len() <= limit as usize);
             ids.extend(page.records.iter().flat_map(|record| &record.job).map(Job::uuid));
             cursor = page.next;

@@ -6,7 +6,7 @@ use axum::Json;
 use jetjobs_core::model::settings::Policy;
 
 use super::input::Name;
-use super::state::Shared;
+use super::state::{Handles, Shared};
 use super::types::{Demand, Problem, Result, schema};
 
 /// Under a rate, the jobs that may start within this time count.
@@ -14,15 +14,17 @@ const HORIZON: Duration = Duration::from_secs(1);
 
 /// Say how many slots a queue could use now
 ///
-/// That is the jobs in workers' hands, and those that could start within the queue's pause, concurrency and rate.
-/// It needs no worker and no collector, and is never 0 while a job of the queue runs.
+/// That is the jobs in workers' hands, and those that could start within the pauses and limits of the queue and its tenants.
+/// It needs no worker, counts held jobs while a collector answers, and is never 0 while a job of the queue runs.
 #[utoipa::path(
     get, path = "/v1/queues/{name}/demand", tag = "queues", operation_id = "getDemand",
     params(schema::NameParam),
     responses((status = 200, description = "The queue need not exist.", body = Demand)),
 )]
 pub(super) async fn get(api: Shared, Name(name): Name) -> Result<Json<Demand>> {
-    let queues = &api.handles()?.queues;
+    let Handles { queues, queries, .. } = &**api.handles()?;
+    // With no collector, none of them would be released.
+    let held = if queues.get(&name).policy.fair { queries.demand(&name).await.unwrap_or(0) } else { 0 };
     let consumer = queues.consumer(&name);
     let is_clustered = async || Ok::<_, jetjobs_core::Error>(consumer.stream.info().await?.is_clustered());
     let slots = match consumer.info().await? {
@@ -34,7 +36,7 @@ pub(super) async fn get(api: Shared, Name(name): Name) -> Result<Json<Demand>> {
             // The broker may allow less than the queue's own concurrency.
             let free = u64::try_from(load.config.max_ack_pending)
                 .map_or(u64::MAX, |most| most.saturating_sub(load.num_ack_pending));
-            slots(&queues.get(&name).policy, load.num_ack_pending, load.num_pending.min(free))
+            slots(&queues.get(&name).policy, load.num_ack_pending, (load.num_pending + held).min(free))
         }
         // Its jobs may be running all the same.
         None if queues.contains(&name) => {

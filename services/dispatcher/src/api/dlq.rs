@@ -10,7 +10,6 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jetjobs_core::Error;
 use jetjobs_core::model::info::{self, JobInfo};
@@ -45,7 +44,7 @@ pub(super) async fn groups(api: Shared, params: Params) -> Result<Json<ErrorGrou
     Ok(Json(ErrorGroups { groups, groups_left_out, jobs_left_out }))
 }
 
-/// Export dead jobs
+/// Export dead jobs, oldest first
 ///
 /// If the export cannot be finished, the connection is broken off, so a part never passes for the whole.
 #[utoipa::path(
@@ -112,7 +111,7 @@ async fn export_line(api: &Api, record: Record) -> Result<Bytes> {
     Ok(share.attach(line))
 }
 
-/// Replay the dead jobs that match
+/// Replay the dead jobs that match, oldest first
 ///
 /// The answer comes when all is done, and closing the connection stops the work. Jobs that die after
 /// the request arrived are left alone.
@@ -134,8 +133,7 @@ pub(super) async fn replay(api: Shared, Object(request): Object<Triage>) -> Resu
         let Page { records, next } =
             page(&work.handles.queries, &filter, limit, cursor).await.map_err(|error| work.stopped(error))?;
         let handles = Arc::clone(work.handles);
-        let batch =
-            async move { join_all(records.iter().map(|record| handles.control.replay_record(record))).await };
+        let batch = async move { handles.control.replay_all(&records).await };
         let replays = uninterrupted(batch).await.map_err(|error| work.stopped(error))?;
         work.advance(replays.iter().flatten().count() as u64);
         if let Some(error) = replays.into_iter().find_map(Result::err) {
@@ -262,6 +260,7 @@ fn dead(filter: Filter) -> Result<wire::Filter> {
     filter.into_wire(Some(info::State::Dead))
 }
 
+/// Oldest first, so that jobs with one ordering key run again in their order.
 async fn page(queries: &Queries, filter: &wire::Filter, limit: u32, cursor: String) -> Result<Page, Error> {
-    queries.list(List { filter: Some(filter.clone()), limit, cursor }).await
+    queries.list(List { filter: Some(filter.clone()), limit, cursor, oldest_first: true }).await
 }

@@ -79,12 +79,18 @@ impl Page {
                 queues.iter().filter_map(|it| Some((format!(r#"{{queue="{}"}}"#, it.name), value(it)?)));
             self.gauge(name, help, series);
         };
-        gauge("queue_ready", "Jobs that could start now.", |queue| Some(queue.depth? as f64));
+        gauge("queue_ready", "Jobs that wait for a worker, for their turn or for an earlier job.", |queue| {
+            Some(queue.depth? as f64)
+        });
         gauge("queue_running", "Jobs handed to a worker and not yet settled.", |queue| {
             Some(queue.running? as f64)
         });
         gauge("queue_oldest_age_seconds", "How long the oldest ready job has waited.", |queue| {
             queue.depth.map(|_| queue.oldest_age_seconds.unwrap_or(0.0))
+        });
+        gauge("queue_held", "Jobs that wait in the store.", |queue| Some(queue.held? as f64));
+        gauge("queue_blocked_keys", "Ordering keys that a dead job holds up.", |queue| {
+            Some(queue.blocked_keys? as f64)
         });
         gauge("queue_workers", "Workers that take from the queue.", |queue| Some(queue.workers as f64));
         gauge("queue_paused", "1 while the queue is paused.", |queue| Some(queue.paused.into()));

@@ -26,6 +26,8 @@ const SETTINGS_BYTES: u64 = 128 << 10;
 const ENVELOPE_BYTES: u64 = 64 << 10;
 /// A body must keep up this many bytes a second, or one byte now and then would hold memory for ever.
 const SLOWEST_RATE: u64 = 4 << 10;
+const DEFAULT_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 1000;
 const MAX_SPACES_IN_TIME: usize = 8;
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -93,6 +95,14 @@ impl Params {
             since: self.time("since")?,
             until: self.time("until")?,
         })
+    }
+
+    /// How long a list may be.
+    pub(super) fn limit(&self) -> Result<u32> {
+        match self.get("limit")?.unwrap_or(DEFAULT_LIMIT) {
+            limit @ 1..=MAX_LIMIT => Ok(limit),
+            _ => Err(Problem::invalid("limit", format!("must be between 1 and {MAX_LIMIT}"))),
+        }
     }
 
     /// The `+` of an offset arrives as a space, unless it was escaped.

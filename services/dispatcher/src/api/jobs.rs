@@ -22,8 +22,6 @@ use super::job_id::JobId;
 use super::state::{Api, Shared, uninterrupted};
 use super::types::{Filter, JobPage, Problem, Result, schema};
 
-const DEFAULT_LIMIT: u32 = 100;
-const MAX_LIMIT: u32 = 1000;
 /// A page of large jobs ends early, once it holds this much.
 const PAGE_BYTES: u64 = 8 << 20;
 const AT_ONCE: Duration = Duration::from_millis(10);
@@ -44,16 +42,18 @@ const LAST_LOOK: Duration = Duration::from_secs(2);
 pub(super) async fn list(api: Shared, params: Params) -> Result<Response> {
     let params = params.without_blanks();
     let filter = params.filter()?.into_wire(params.get("state")?)?;
-    let limit = params.get("limit")?.unwrap_or(DEFAULT_LIMIT);
-    if !(1..=MAX_LIMIT).contains(&limit) {
-        return Err(Problem::invalid("limit", format!("must be between 1 and {MAX_LIMIT}")));
-    }
+    let limit = params.limit()?;
     let mut page = JobPage { jobs: Vec::new(), next: params.get("cursor")? };
     let (mut bytes, mut share) = (0, api.memory.empty_share());
     // The collector's pages must each fit a message, so one of ours may take several.
     loop {
         let cursor = page.next.take().unwrap_or_default();
-        let list = List { filter: Some(filter.clone()), limit: limit - page.jobs.len() as u32, cursor };
+        let list = List {
+            filter: Some(filter.clone()),
+            limit: limit - page.jobs.len() as u32,
+            cursor,
+            oldest_first: false,
+        };
         let part = api.handles()?.queries.list(list).await?;
         bytes += part.encoded_len() as u64;
         share.resize(bytes)?;

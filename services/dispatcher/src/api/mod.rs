@@ -22,6 +22,7 @@ mod staffing;
 mod state;
 mod status;
 mod submit;
+mod turns;
 pub mod types;
 
 use std::sync::Arc;
@@ -57,6 +58,9 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(queues::change, queues::remove))
         .routes(routes!(queues::staffing))
         .routes(routes!(demand::get))
+        .routes(routes!(turns::tenants))
+        .routes(routes!(turns::change_tenant))
+        .routes(routes!(turns::blocked))
         .routes(routes!(schedules::list))
         .routes(routes!(schedules::put, schedules::remove))
         .routes(routes!(status::stats))

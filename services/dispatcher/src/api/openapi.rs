@@ -15,7 +15,7 @@ use super::types::{Problem, schema};
         title = "jetjobs",
         description = "Submit jobs, follow them to their end, and operate the pipeline."
     ),
-    components(schemas(Problem, schema::Time))
+    components(schemas(Problem, schema::Time, schema::TenantName))
 )]
 pub(super) struct Preamble;
 

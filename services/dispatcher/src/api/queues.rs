@@ -1,4 +1,6 @@
-//! Queues: their settings and their load, from the broker alone.
+//! Queues: their settings and their load, from the broker and, for held jobs, from a collector if one answers.
+
+use std::time::Duration;
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -7,6 +9,7 @@ use futures_util::future::join_all;
 use jetjobs_core::model::names::DEFAULT_QUEUE;
 use jetjobs_core::model::settings::{Period, QueueRecord, QueueSettings};
 use jetjobs_core::model::time;
+use jetjobs_core::model::wire::Hold;
 use jetjobs_core::query::WorkerInfo;
 use jetjobs_core::topology::Consumer;
 use jetjobs_runtime::nearest;
@@ -15,6 +18,8 @@ use super::input::{Name, Object, Params};
 use super::retirement::retire;
 use super::state::{Handles, Shared};
 use super::types::{Problem, Queue, QueueChange, Queues, Result, Retired, Staffing, schema};
+
+const COLLECTOR_PATIENCE: Duration = Duration::from_secs(1);
 
 /// List the queues
 #[utoipa::path(
@@ -44,8 +49,9 @@ pub(super) async fn change(
     let handles = api.handles()?;
     let record = handles.queues.update(&name, |record| change.apply(&mut record.live)).await?;
     tracing::info!(queue = name, change = %serde_json::json!(change), "changed a queue");
-    let (load, workers) = tokio::join!(load(handles.queues.consumer(&name)), handles.roster.workers());
-    Ok(Json(describe(name, &record, load.ok().flatten(), &workers?)))
+    let (load, workers, holds) =
+        tokio::join!(load(handles.queues.consumer(&name)), handles.roster.workers(), holds(handles));
+    Ok(Json(describe(name, &record, load.ok().flatten(), holds.as_deref(), &workers?)))
 }
 
 /// Say whether any worker serves a queue
@@ -82,10 +88,7 @@ pub(super) async fn remove(api: Shared, Name(name): Name, params: Params) -> Res
     let has_had_jobs =
         cancel && handles.queries.stats().await?.counts.iter().any(|count| count.queue == name);
     if !handles.queues.contains(&name) && !has_had_jobs {
-        let names = handles.queues.names();
-        let meant = nearest(&name, names.iter().map(String::as_str));
-        let advice = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
-        return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no queue {name}{advice}")));
+        return Err(unknown(handles, &name));
     }
     let refuse = |reason| Err(Problem::new(StatusCode::CONFLICT, format!("queue {name} {reason}")));
     // Its next job would bring it back without the limits that were configured for it.
@@ -97,6 +100,11 @@ pub(super) async fn remove(api: Shared, Name(name): Name, params: Params) -> Res
             "is part of the configuration: remove [queues.{name}], and restart the dispatchers"
         ));
     } else if !cancel {
+        if has_held_jobs(handles, &name).await? {
+            return refuse(format!(
+                "still holds jobs; `jetjobs queue remove {name} --cancel`, or ?cancel=true, cancels them"
+            ));
+        }
         handles.queues.remove(&name).await?;
         tracing::info!(queue = name, "removed a queue");
         return Ok(StatusCode::NO_CONTENT.into_response());
@@ -114,17 +122,39 @@ pub(super) async fn remove(api: Shared, Name(name): Name, params: Params) -> Res
     Ok(Json(Retired { cancelled }).into_response())
 }
 
+pub(super) fn unknown(handles: &Handles, queue: &str) -> Problem {
+    let names = handles.queues.names();
+    let meant = nearest(queue, names.iter().map(String::as_str));
+    let advice = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+    Problem::new(StatusCode::NOT_FOUND, format!("there is no queue {queue}{advice}"))
+}
+
+/// With no collector, only a fair queue is taken to have some. Any other loses nothing by being removed.
+async fn has_held_jobs(handles: &Handles, queue: &str) -> Result<bool> {
+    match handles.queries.holds(true).await {
+        Ok(holds) => Ok(holds.iter().any(|hold| hold.queue == queue && hold.jobs > 0)),
+        Err(error) if handles.queues.get(queue).policy.fair => Err(error.into()),
+        Err(_) => Ok(false),
+    }
+}
+
+async fn holds(handles: &Handles) -> Option<Vec<Hold>> {
+    tokio::time::timeout(COLLECTOR_PATIENCE, handles.queries.holds(false)).await.ok()?.ok()
+}
+
 /// Every queue. It fails only if the broker says nothing about any of them.
 pub(super) async fn survey(handles: &Handles) -> Result<Vec<Queue>> {
     let queues = handles.queues.settings.borrow().queues.clone();
     let loads = join_all(queues.keys().map(|name| load(handles.queues.consumer(name))));
-    let (loads, workers) = tokio::join!(loads, handles.roster.workers());
+    let (loads, workers, holds) = tokio::join!(loads, handles.roster.workers(), holds(handles));
     if let (Some(Err(error)), true) = (loads.first(), loads.iter().all(Result::is_err)) {
         return Err(error.clone().into());
     }
     let workers = workers?;
     let queues = queues.into_iter().zip(loads.into_iter().map(|load| load.ok().flatten()));
-    Ok(queues.map(|((name, queue), load)| describe(name, &queue.record, load, &workers)).collect())
+    Ok(queues
+        .map(|((name, queue), load)| describe(name, &queue.record, load, holds.as_deref(), &workers))
+        .collect())
 }
 
 #[derive(Clone, Copy)]
@@ -148,11 +178,20 @@ async fn load(consumer: Consumer) -> jetjobs_core::Result<Option<Load>> {
     }))
 }
 
-fn describe(name: String, record: &QueueRecord, load: Option<Load>, workers: &[WorkerInfo]) -> Queue {
+fn describe(
+    name: String,
+    record: &QueueRecord,
+    load: Option<Load>,
+    holds: Option<&[Hold]>,
+    workers: &[WorkerInfo],
+) -> Queue {
     let policy = record.policy();
     // To the broker, a job that waits in a worker's hands is no different from one that runs.
     let waiting: u64 =
         workers.iter().filter_map(|worker| worker.waiting.get(&name)).map(|jobs| u64::from(*jobs)).sum();
+    let hold = holds.map(|holds| holds.iter().find(|hold| hold.queue == name).cloned().unwrap_or_default());
+    let (due, due_since) = hold.as_ref().map_or((0, 0), |hold| (hold.due, hold.due_since));
+    let held_for = (due > 0).then(|| time::between(due_since, time::now()).as_secs_f64());
     Queue {
         paused: policy.paused,
         lease: Period(policy.lease),
@@ -161,10 +200,20 @@ fn describe(name: String, record: &QueueRecord, load: Option<Load>, workers: &[W
         timeout: Period(policy.timeout),
         concurrency: policy.concurrency,
         rate: policy.rate,
+        fair: policy.fair,
+        tenant_concurrency: policy.tenant_concurrency,
+        tenant_rate: policy.tenant_rate,
+        ordering_on_dead: policy.ordering_on_dead,
+        held: hold.as_ref().map(|hold| hold.jobs),
+        blocked_keys: hold.map(|hold| hold.blocked_keys),
         overridden: names_of(&record.live),
-        depth: load.map(|load| load.ready + waiting.min(load.running)),
+        depth: load.map(|load| load.ready + due + waiting.min(load.running)),
         running: load.map(|load| load.running.saturating_sub(waiting)),
-        oldest_age_seconds: load.and_then(|load| load.oldest_age_seconds),
+        oldest_age_seconds: load
+            .and_then(|load| load.oldest_age_seconds)
+            .into_iter()
+            .chain(held_for)
+            .reduce(f64::max),
         workers: workers.iter().filter(|worker| !worker.stopping && worker.queues.contains(&name)).count()
             as u64,
         name,

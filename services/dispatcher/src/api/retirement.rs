@@ -74,7 +74,8 @@ async fn cancel_stored(handles: &Handles, queue: &str) -> Result<u64, Error> {
         let mut cursor = Some(String::new());
         while let Some(after) = cursor {
             handles.queries.catch_up().await?;
-            let list = List { filter: Some(filter.clone()), limit: PAGE as u32, cursor: after };
+            let list =
+                List { filter: Some(filter.clone()), limit: PAGE as u32, cursor: after, oldest_first: false };
             let page = handles.queries.list(list).await?;
             cursor = Some(page.next).filter(|next| !next.is_empty());
             let jobs = Vec::from_iter(page.records.into_iter().filter_map(|record| record.job));

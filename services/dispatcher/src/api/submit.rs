@@ -4,9 +4,9 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use jetjobs_core::model::settings::Period;
-use jetjobs_core::model::{Start, Submission, wire};
-use jetjobs_core::submit::{Origin, Submitted, Submitter};
+use jetjobs_core::model::settings::{Debounce, Period};
+use jetjobs_core::model::{Submission, When, wire};
+use jetjobs_core::submit::{Origin, Submitted};
 use serde_json::value::RawValue;
 
 use super::input::Params;
@@ -54,6 +54,13 @@ pub(super) async fn one(api: Shared, params: Params, headers: HeaderMap, body: B
         ("timeout" = Option<schema::Duration>, Query, description = "How long one attempt may take."),
         ("delay" = Option<schema::Duration>, Query, description = "How long it waits before it may start."),
         ("run_at" = Option<schema::Time>, Query, description = "When it may start, in place of `delay`."),
+        ("tenant" = Option<schema::TenantName>, Query, description = "On whose behalf it runs."),
+        ("priority" = Option<schema::Priority>, Query, description = "Its rank among its tenant's jobs."),
+        ("ordering_key" = Option<schema::OrderingKey>, Query, description = "It runs after the earlier jobs with this key."),
+        ("debounce_key" = Option<schema::OrderingKey>, Query, description = "The `key` of its debounce."),
+        ("debounce_for" = Option<schema::Duration>, Query, description = "The `for` of its debounce."),
+        ("debounce_at_most" = Option<schema::Duration>, Query, description = "The `at_most` of its debounce."),
+        ("expires" = Option<schema::When>, Query, description = "When it is dead, unless it has started."),
         schema::WaitParam, schema::KeyHeader,
     ),
     request_body(content = Option<schema::Binary>, content_type = "application/octet-stream"),
@@ -83,7 +90,7 @@ pub(super) async fn raw(api: Shared, params: Params, headers: HeaderMap, body: B
 fn options(params: &Params) -> Result<Submission> {
     let start = match (params.get::<Period>("delay")?, params.time("run_at")?) {
         (Some(_), Some(_)) => return Err(Problem::invalid("run_at", "cannot be given together with delay")),
-        (delay, run_at) => delay.map(|delay| Start::After(delay.0)).or(run_at.map(|at| Start::At(at.0))),
+        (delay, run_at) => delay.map(|delay| When::After(delay.0)).or(run_at.map(|at| When::At(at.0))),
     };
     Ok(Submission {
         kind: params.get("kind")?.ok_or_else(|| Problem::invalid("kind", "is missing: add ?kind=KIND"))?,
@@ -92,8 +99,31 @@ fn options(params: &Params) -> Result<Submission> {
         max_attempts: params.get("max_attempts")?,
         timeout: params.get::<Period>("timeout")?.map(|timeout| timeout.0),
         start,
+        tenant: params.get("tenant")?,
+        priority: params.get("priority")?,
+        ordering_key: params.get("ordering_key")?,
+        debounce: debounce(params)?,
+        expires: params.get("expires").or_else(|problem| {
+            Ok::<_, Problem>(params.time("expires").map_err(|_| problem)?.map(|at| When::At(at.0)))
+        })?,
         ..Submission::default()
     })
+}
+
+fn debounce(params: &Params) -> Result<Option<Debounce>> {
+    match (
+        params.get::<String>("debounce_key")?,
+        params.get("debounce_for")?,
+        params.get("debounce_at_most")?,
+    ) {
+        (None, None, None) => Ok(None),
+        (Some(key), Some(Period(quiet)), None) => Ok(Some(Debounce::new(key, quiet))),
+        (Some(key), Some(Period(quiet)), Some(Period(most))) => {
+            Ok(Some(Debounce::new(key, quiet).at_most(most)))
+        }
+        (None, ..) => Err(Problem::invalid("debounce_key", "is missing")),
+        (_, None, _) => Err(Problem::invalid("debounce_for", "is missing")),
+    }
 }
 
 async fn submit(
@@ -113,8 +143,8 @@ async fn submit(
         {
             return Err(Problem::invalid("key", format!("differs from the {IDEMPOTENCY_KEY} header")));
         }
-        let (submitter, job) = (&api.handles()?.submitter, Submitter::prepare(submission)?);
-        let origin = Origin::Within(&span);
+        let submitter = &api.handles()?.submitter;
+        let (job, origin) = (submitter.prepare(submission)?, Origin::Within(&span));
         let submitted = match &mut wait {
             Some(wait) => {
                 wait.expect(job.uuid()).await;

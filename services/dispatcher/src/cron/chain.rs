@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jetjobs_core::flow::Mover;
-use jetjobs_core::model::names::check_name;
+use jetjobs_core::model::names::{DEFAULT_QUEUE, check_name};
 use jetjobs_core::model::{Submission, time};
 use jetjobs_core::query::Queries;
 use jetjobs_core::queues::Queues;
@@ -117,7 +117,10 @@ impl Chain {
         if self.must_skip(&record).await? {
             tracing::info!(schedule = name, %tick, "skipping a tick, as the previous job has not ended");
         } else {
-            let job = Submission { key: Some(format!("cron:{name}:{tick}")), ..submission(&record.job)? };
+            let mut job = Submission { key: Some(format!("cron:{name}:{tick}")), ..submission(&record.job)? };
+            // The queue was fair when the schedule was made. If it no longer is, the tick must still run.
+            let queue = job.queue.as_deref().unwrap_or(DEFAULT_QUEUE);
+            job.priority = job.priority.filter(|_| self.crontab.queues.get(queue).policy.fair);
             match self.submitter.submit(job, Origin::Within(&Context::new())).await {
                 Ok(submitted) => record.last_job = Some(submitted.id),
                 Err(error) if error.is_transient() => return Err(error),

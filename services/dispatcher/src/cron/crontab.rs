@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use jetjobs_core::lifecycle::held;
 use jetjobs_core::model::names::check_name;
-use jetjobs_core::model::{Submission, time};
+use jetjobs_core::model::wire::Job;
+use jetjobs_core::model::{Submission, When, time};
 use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::{Bucket, Connection};
 use jetjobs_core::{Error, Result, flow};
@@ -91,7 +93,7 @@ pub(super) struct Alarm {
 pub(crate) struct Crontab {
     records: Bucket,
     pub(super) alarms: flow::ScheduleStream,
-    queues: Queues,
+    pub(super) queues: Queues,
 }
 
 impl Crontab {
@@ -111,7 +113,7 @@ impl Crontab {
     /// The names of the schedules that submit to `queue`.
     pub(crate) async fn feeding(&self, queue: &str) -> Result<Vec<String>> {
         let mut schedules = self.read_all().await?;
-        schedules.retain(|_, record| check_job(&record.job).is_ok_and(|fed| fed == queue));
+        schedules.retain(|_, record| check_job(&record.job).is_ok_and(|job| job.queue == queue));
         Ok(schedules.into_keys().collect())
     }
 
@@ -124,9 +126,10 @@ impl Crontab {
         let first_tick = Timetable::check(&cron, &time_zone)?.next(now, now);
         let first_tick =
             first_tick.ok_or_else(|| Error::invalid("cron", "names no time that will ever come"))?;
-        let queue = check_job(&job)?;
+        let first = check_job(&job)?;
+        held::check_priority(&first, &self.queues.get(&first.queue).policy).map_err(within_job)?;
         let mut record = Entry { cron, time_zone, job, overlap, next_tick: first_tick, last_job: None };
-        self.queues.ensure(&queue).await?;
+        self.queues.ensure(&first.queue).await?;
         loop {
             let (old, revision) = self.read(name).await?;
             if old.is_none() && self.read_all().await?.len() >= MAX_SCHEDULES {
@@ -188,20 +191,26 @@ impl Crontab {
     }
 }
 
-/// Gives the job's queue.
-fn check_job(job: &RawValue) -> Result<String> {
+fn check_job(job: &RawValue) -> Result<Job> {
     if job.get().len() > MAX_JOB_BYTES {
         return Err(Error::invalid("job", format!("must be at most {MAX_JOB_BYTES} bytes")));
     }
     let checked = submission(job).and_then(|submission| match submission {
         Submission { key: Some(_), .. } => Err(Error::invalid("key", "each tick has a key of its own")),
         Submission { start: Some(_), .. } => Err(Error::invalid("delay", "a tick's job starts at the tick")),
+        Submission { expires: Some(When::At(_)), .. } => {
+            Err(Error::invalid("expires", "must be a duration, which counts from each tick"))
+        }
         submission => submission.into_job(Uuid::nil(), time::now()),
     });
-    checked.map(|job| job.queue).map_err(|error| match error {
+    checked.map_err(within_job)
+}
+
+fn within_job(error: Error) -> Error {
+    match error {
         Error::Invalid { field, reason } if field != "job" => Error::invalid(format!("job.{field}"), reason),
         error => error,
-    })
+    }
 }
 
 pub(super) fn submission(job: &RawValue) -> Result<Submission> {

@@ -13,12 +13,15 @@ use jetjobs::{Body, Context, JobError};
 use jetjobs_runtime::{config, is_loopback};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url, redirect};
 use sha2::Sha256;
 
 use crate::shortage;
 
+/// As in a URL, so that a header can hold any text.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// An endpoint cannot put a job away for longer than this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(24);
@@ -109,6 +112,7 @@ impl Endpoint {
             .header("webhook-timestamp", timestamp);
         let optional = [
             ("webhook-signature", signature),
+            ("jetjobs-tenant", cx.tenant().map(|tenant| utf8_percent_encode(tenant, ESCAPED).to_string())),
             ("traceparent", cx.traceparent()),
             ("tracestate", cx.tracestate()),
         ];

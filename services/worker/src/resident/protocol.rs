@@ -57,6 +57,8 @@ struct Head<'a> {
     id: Uuid,
     kind: &'a str,
     queue: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
     attempt: u32,
     timeout: f64,
     max_result_bytes: u64,
@@ -72,6 +74,7 @@ pub(super) fn job<'a>(payload: &'a Body, cx: &Context) -> impl Iterator<Item = V
         id: cx.id(),
         kind: cx.kind(),
         queue: cx.queue(),
+        tenant: cx.tenant(),
         attempt: cx.attempt(),
         timeout: stock::timeout(cx).as_secs_f64(),
         max_result_bytes: cx.max_result_bytes(),

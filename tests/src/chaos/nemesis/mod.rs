@@ -111,7 +111,7 @@ impl<'a> Nemesis<'a> {
         if number % BLACKOUT_EVERY == BLACKOUT_EVERY / 2 {
             return self.black_out().await;
         }
-        let others = if self.plan.store == Store::Postgres { 2 } else { 1 };
+        let others = if self.plan.store == Store::Postgres && !self.plan.only_kills { 2 } else { 1 };
         let drawn = self.rng.usize(..self.processes.len() + others);
         let victim = match drawn.checked_sub(self.processes.len()) {
             None => Victim::Process(self.processes[drawn]),
@@ -166,7 +166,7 @@ impl<'a> Nemesis<'a> {
     }
 
     async fn harm_process(&mut self, id: ProcessId, link: Link) -> Cure {
-        match self.rng.u32(0..10) {
+        match self.rng.u32(0..if self.plan.only_kills { 3 } else { 10 }) {
             0..3 => {
                 self.rig.kill(id).await;
                 Cure::Revive(id)
@@ -188,7 +188,7 @@ impl<'a> Nemesis<'a> {
 
     async fn harm_node(&mut self) -> Cure {
         let node = self.rng.usize(..self.plan.nodes);
-        match self.rng.u32(0..4) {
+        match self.rng.u32(0..if self.plan.only_kills { 2 } else { 4 }) {
             0..2 => self.rig.kill_node(node).await,
             2 => self.rig.stop_node(node).await,
             _ => {

@@ -4,6 +4,7 @@ mod accidents;
 mod attempts;
 mod ends;
 mod timing;
+mod turns;
 
 use std::time::Duration;
 

@@ -16,6 +16,9 @@ pub struct Limits {
     /// Jobs waiting for their time, beyond which delayed jobs are refused. Retries always get in.
     #[default(1_000_000)]
     pub scheduled: u64,
+    /// Jobs at the gate, beyond which the tenants that have most of them are refused.
+    #[default(2_000_000)]
+    pub held: u64,
     #[default(1_000_000)]
     pub dead: u64,
     /// Event batches that the collector has not stored yet.
@@ -48,6 +51,16 @@ impl Room {
 }
 
 impl Limits {
+    /// A tenant with fewer held jobs is not to blame when the gate is full.
+    pub fn small_tenant(&self) -> u64 {
+        self.held.div_ceil(10)
+    }
+
+    /// At this many held jobs, small tenants are refused too.
+    pub fn held_at_most(&self) -> u64 {
+        self.held + self.held.div_ceil(4)
+    }
+
     pub fn check_body(&self, size: u64) -> Result<()> {
         if size > self.body.0 { Err(Error::TooLarge { size, limit: self.body.0 }) } else { Ok(()) }
     }
@@ -59,6 +72,7 @@ impl Limits {
             ("queues", self.queues, 1000),
             ("queue_depth", self.queue_depth, any),
             ("scheduled", self.scheduled, any),
+            ("held", self.held, any),
             ("dead", self.dead, any),
             ("results", self.results, any),
             ("storage", self.storage.0, any),

@@ -2,13 +2,15 @@
 
 mod backoff;
 mod batch;
+mod debounce;
 mod limits;
 mod queue;
 mod units;
 
 pub use backoff::Backoff;
 pub use batch::Batch;
+pub use debounce::Debounce;
 pub use limits::{Limits, Room};
-pub use queue::{Policy, QueueRecord, QueueSettings};
+pub use queue::{OnDead, Policy, QueueRecord, QueueSettings, check_concurrency};
 pub(crate) use queue::{check_max_attempts, check_timeout};
 pub use units::{ByteSize, Period, Rate};

@@ -92,6 +92,14 @@ pub struct Rate {
 }
 
 impl Rate {
+    pub(crate) fn from_gate(rate: jetjobs_gate::Rate) -> Self {
+        Self { count: rate.starts.max(1), per: Period(Duration::from_micros(rate.per.unsigned_abs())) }
+    }
+
+    pub(crate) fn to_gate(self) -> jetjobs_gate::Rate {
+        jetjobs_gate::Rate { starts: self.count, per: self.per.0.as_micros() as i64 }
+    }
+
     /// The time from one start to the next.
     pub fn interval(self) -> Duration {
         self.per.0 / self.count

@@ -66,6 +66,39 @@ pub struct Job {
     pub most_together: u32,
     #[prost(uint32, tag = "24")]
     pub most_in_batch: u32,
+    /// On whose behalf it runs.
+    #[prost(string, tag = "25")]
+    pub tenant: ::prost::alloc::string::String,
+    #[prost(message, optional, boxed, tag = "26")]
+    pub turn: ::core::option::Option<::prost::alloc::boxed::Box<Turn>>,
+    /// Set if this replay does all its waiting at the gate, and so is returned there after a run that does not end it.
+    #[prost(bool, tag = "27")]
+    pub held: bool,
+    /// It is dead if no run has started by then.
+    #[prost(int64, tag = "28")]
+    pub expires_at: i64,
+    /// Set, on a job that expires, from its first start on.
+    #[prost(bool, tag = "29")]
+    pub has_started: bool,
+}
+/// What a job asks of the gate.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Turn {
+    #[prost(sint32, tag = "1")]
+    pub priority: i32,
+    #[prost(string, tag = "2")]
+    pub ordering_key: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "3")]
+    pub debounce: ::core::option::Option<Debounce>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Debounce {
+    #[prost(string, tag = "1")]
+    pub key: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "2")]
+    pub for_ms: u64,
+    #[prost(uint64, tag = "3")]
+    pub at_most_ms: u64,
 }
 /// A payload or a result: the user's bytes, never reinterpreted.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -120,7 +153,7 @@ pub struct Cancellation {
     #[prost(string, tag = "2")]
     pub queue: ::prost::alloc::string::String,
 }
-/// One message of job-results.
+/// One message of job-results, or of job-held.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct EventBatch {
     /// Encoded `Event`s. They are decoded one by one, so that a bad one spoils no other.
@@ -160,6 +193,15 @@ pub struct Event {
     /// The span in which the job ended, when that is sampled.
     #[prost(string, tag = "11")]
     pub traceparent: ::prost::alloc::string::String,
+    /// Set in job-held: the job has been accepted or replayed, and no stream has a copy of it.
+    #[prost(bool, tag = "12")]
+    pub arrives: bool,
+    /// Set if the worker gives a held job back to the gate: its next copy, without the payload.
+    #[prost(message, optional, boxed, tag = "13")]
+    pub returned: ::core::option::Option<::prost::alloc::boxed::Box<Job>>,
+    /// The later job of its burst, for which it was cancelled.
+    #[prost(bytes = "bytes", tag = "14")]
+    pub replaced_by: ::prost::bytes::Bytes,
 }
 /// One call of a handler.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -226,6 +268,22 @@ pub struct Record {
     /// Only inside the store: how many runs have been moved from `runs` to the table `history`.
     #[prost(uint64, tag = "11")]
     pub moved_runs: u64,
+    /// Whether the job waits in the store, so that the broker should have no copy of it.
+    #[prost(bool, tag = "12")]
+    pub at_gate: bool,
+    /// A held job's place in the order of acceptance.
+    #[prost(int64, tag = "13")]
+    pub place: i64,
+    /// Whether it is dead, and holds up its ordering key.
+    #[prost(bool, tag = "14")]
+    pub blocks: bool,
+    #[prost(bytes = "bytes", tag = "15")]
+    pub replaced_by: ::prost::bytes::Bytes,
+    /// Only in answers: what a job at the gate is waiting for, in words, and the job that has its key.
+    #[prost(string, tag = "16")]
+    pub waiting_for: ::prost::alloc::string::String,
+    #[prost(bytes = "bytes", tag = "17")]
+    pub behind: ::prost::bytes::Bytes,
 }
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
@@ -238,6 +296,7 @@ pub enum State {
     Succeeded = 5,
     Dead = 6,
     Cancelled = 7,
+    Waiting = 8,
 }
 impl State {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -254,6 +313,7 @@ impl State {
             Self::Succeeded => "STATE_SUCCEEDED",
             Self::Dead => "STATE_DEAD",
             Self::Cancelled => "STATE_CANCELLED",
+            Self::Waiting => "STATE_WAITING",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -267,6 +327,7 @@ impl State {
             "STATE_SUCCEEDED" => Some(Self::Succeeded),
             "STATE_DEAD" => Some(Self::Dead),
             "STATE_CANCELLED" => Some(Self::Cancelled),
+            "STATE_WAITING" => Some(Self::Waiting),
             _ => None,
         }
     }
@@ -325,6 +386,7 @@ pub enum DeadReason {
     Crashed = 3,
     Undecodable = 4,
     Lost = 5,
+    Expired = 6,
 }
 impl DeadReason {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -339,6 +401,7 @@ impl DeadReason {
             Self::Crashed => "DEAD_REASON_CRASHED",
             Self::Undecodable => "DEAD_REASON_UNDECODABLE",
             Self::Lost => "DEAD_REASON_LOST",
+            Self::Expired => "DEAD_REASON_EXPIRED",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -350,16 +413,129 @@ impl DeadReason {
             "DEAD_REASON_CRASHED" => Some(Self::Crashed),
             "DEAD_REASON_UNDECODABLE" => Some(Self::Undecodable),
             "DEAD_REASON_LOST" => Some(Self::Lost),
+            "DEAD_REASON_EXPIRED" => Some(Self::Expired),
             _ => None,
         }
     }
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Holds {
+    /// Only the queues that have held jobs.
+    #[prost(message, repeated, tag = "1")]
+    pub queues: ::prost::alloc::vec::Vec<Hold>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Hold {
+    #[prost(string, tag = "1")]
+    pub queue: ::prost::alloc::string::String,
+    /// The jobs that wait at the gate.
+    #[prost(uint64, tag = "2")]
+    pub jobs: u64,
+    /// Those of them that are queued or waiting, and since when the oldest has been.
+    #[prost(uint64, tag = "3")]
+    pub due: u64,
+    #[prost(int64, tag = "4")]
+    pub due_since: i64,
+    /// The ordering keys that a dead job holds up.
+    #[prost(uint64, tag = "5")]
+    pub blocked_keys: u64,
+}
+/// Asks for those of a queue that have the most jobs waiting.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Top {
+    #[prost(string, tag = "1")]
+    pub queue: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "2")]
+    pub limit: u32,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Tenants {
+    #[prost(message, repeated, tag = "1")]
+    pub tenants: ::prost::alloc::vec::Vec<Tenant>,
+    /// How many there are in all.
+    #[prost(uint64, tag = "2")]
+    pub total: u64,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Tenant {
+    #[prost(string, tag = "1")]
+    pub queue: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "3")]
+    pub terms: ::core::option::Option<TenantTerms>,
+    /// Its jobs that have not started, and those of them that lack only their turn or a worker.
+    #[prost(uint64, tag = "4")]
+    pub waiting: u64,
+    #[prost(uint64, tag = "5")]
+    pub ready: u64,
+    #[prost(uint64, tag = "6")]
+    pub running: u64,
+}
+/// What has been set for one tenant. Zero leaves a setting to the queue.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TenantTerms {
+    #[prost(uint32, tag = "1")]
+    pub weight: u32,
+    #[prost(uint32, tag = "2")]
+    pub concurrency: u32,
+    /// Such as "5/s".
+    #[prost(string, tag = "3")]
+    pub rate: ::prost::alloc::string::String,
+    #[prost(bool, tag = "4")]
+    pub paused: bool,
+}
+/// Sets the terms that are present.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TenantChange {
+    #[prost(string, tag = "1")]
+    pub queue: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(uint32, optional, tag = "3")]
+    pub weight: ::core::option::Option<u32>,
+    #[prost(uint32, optional, tag = "4")]
+    pub concurrency: ::core::option::Option<u32>,
+    #[prost(string, optional, tag = "5")]
+    pub rate: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(bool, optional, tag = "6")]
+    pub paused: ::core::option::Option<bool>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct BlockedKeys {
+    #[prost(message, repeated, tag = "1")]
+    pub keys: ::prost::alloc::vec::Vec<BlockedKey>,
+}
+/// An ordering key whose first job is dead, or is not due yet.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct BlockedKey {
+    #[prost(string, tag = "1")]
+    pub key: ::prost::alloc::string::String,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub job: ::prost::bytes::Bytes,
+    /// A jetjobs.v1.State.
+    #[prost(int32, tag = "3")]
+    pub state: i32,
+    #[prost(int64, tag = "4")]
+    pub run_at: i64,
+    #[prost(uint64, tag = "5")]
+    pub waiting: u64,
+}
+/// What the bucket job-keys holds of the gate, for those who submit.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Crowding {
+    #[prost(uint64, tag = "1")]
+    pub jobs: u64,
+    /// The tenants that have more than their share, by digest.
+    #[prost(sfixed64, repeated, tag = "2")]
+    pub large_tenants: ::prost::alloc::vec::Vec<i64>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Query {
-    /// Answer only once every event that was in job-results at the time of asking is committed.
+    /// Answer only once every event that was in job-results or job-held at the time of asking is committed.
     #[prost(bool, tag = "1")]
     pub caught_up: bool,
-    #[prost(oneof = "query::Ask", tags = "2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "query::Ask", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub ask: ::core::option::Option<query::Ask>,
 }
 /// Nested message and enum types in `Query`.
@@ -390,6 +566,21 @@ pub mod query {
         /// The first or last digits of an id. Answered by `Ids`: a few of those that it could mean, newest first.
         #[prost(string, tag = "9")]
         Complete(::prost::alloc::string::String),
+        /// Answered by `Holds`.
+        #[prost(message, tag = "10")]
+        Holds(super::Nothing),
+        /// A fair queue's name. Answered by a count of the jobs that it could release within a second.
+        #[prost(string, tag = "11")]
+        Demand(::prost::alloc::string::String),
+        /// Answered by `Tenants`.
+        #[prost(message, tag = "12")]
+        Tenants(super::Top),
+        /// Answered by `Tenants`, of that one.
+        #[prost(message, tag = "13")]
+        ChangeTenant(super::TenantChange),
+        /// Answered by `BlockedKeys`.
+        #[prost(message, tag = "14")]
+        BlockedKeys(super::Top),
     }
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -437,6 +628,8 @@ pub struct List {
     pub limit: u32,
     #[prost(string, tag = "3")]
     pub cursor: ::prost::alloc::string::String,
+    #[prost(bool, tag = "4")]
+    pub oldest_first: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct SeenJobs {
@@ -453,7 +646,7 @@ pub struct SeenJob {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Answer {
-    #[prost(oneof = "answer::Answer", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "answer::Answer", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub answer: ::core::option::Option<answer::Answer>,
 }
 /// Nested message and enum types in `Answer`.
@@ -475,6 +668,12 @@ pub mod answer {
         Refusal(super::Refusal),
         #[prost(message, tag = "7")]
         Ids(super::Ids),
+        #[prost(message, tag = "8")]
+        Holds(super::Holds),
+        #[prost(message, tag = "9")]
+        Tenants(super::Tenants),
+        #[prost(message, tag = "10")]
+        BlockedKeys(super::BlockedKeys),
     }
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -503,7 +702,7 @@ pub struct Page {
 pub struct Stats {
     #[prost(message, repeated, tag = "1")]
     pub counts: ::prost::alloc::vec::Vec<Count>,
-    /// Messages in job-results that are not committed yet, and the age of the oldest.
+    /// Messages in job-results and job-held that are not committed yet, and the age of the oldest.
     #[prost(uint64, tag = "2")]
     pub lag_batches: u64,
     #[prost(double, tag = "3")]
@@ -527,6 +726,9 @@ pub struct Count {
     /// How often a job of this queue has entered this end state. It never falls.
     #[prost(uint64, tag = "4")]
     pub total: u64,
+    /// Those of `jobs` that wait in the store.
+    #[prost(uint64, tag = "5")]
+    pub at_gate: u64,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ErrorGroups {
@@ -557,7 +759,7 @@ pub struct ErrorGroup {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct BackupEntry {
-    #[prost(oneof = "backup_entry::Entry", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "backup_entry::Entry", tags = "1, 2, 3, 4, 5, 6")]
     pub entry: ::core::option::Option<backup_entry::Entry>,
 }
 /// Nested message and enum types in `BackupEntry`.
@@ -578,6 +780,9 @@ pub mod backup_entry {
         Events(super::PendingEvents),
         #[prost(message, tag = "5")]
         Record(super::Record),
+        /// A tenant that has terms of its own. These follow the settings.
+        #[prost(message, tag = "6")]
+        Tenant(super::Tenant),
     }
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -68,6 +68,24 @@ impl Job {
         self.ready_at > self.made_at()
     }
 
+    pub fn priority(&self) -> i32 {
+        self.turn.as_ref().map_or(0, |turn| turn.priority)
+    }
+
+    pub fn ordering_key(&self) -> Option<&str> {
+        self.turn.as_ref().map(|turn| &*turn.ordering_key).filter(|key| !key.is_empty())
+    }
+
+    /// Its debounce, which a replay ignores.
+    pub fn debounce(&self) -> Option<&Debounce> {
+        self.turn.as_ref()?.debounce.as_ref().filter(|_| self.replay == 0)
+    }
+
+    /// Whether it is still to start, and must do so by `expires_at`.
+    pub fn may_expire(&self) -> bool {
+        self.expires_at != 0 && !self.has_started
+    }
+
     /// The bytes of its payload, wherever they are.
     pub fn payload_size(&self) -> u64 {
         self.payload.as_ref().map_or(0, Body::size)
@@ -140,6 +158,20 @@ impl State {
 }
 
 impl Record {
+    /// What a job at the gate is waiting for, as far as its record tells.
+    pub fn obstacle(&self) -> Option<String> {
+        let job = self.job.as_ref().filter(|_| self.at_gate)?;
+        Some(match (self.state(), job.ordering_key(), job.debounce()) {
+            (State::Waiting, Some(key), _) => format!("an earlier job with the ordering key {key:?}"),
+            (State::Queued, ..) => "its turn".to_owned(),
+            (State::Retrying, ..) => "its next attempt".to_owned(),
+            (_, _, Some(Debounce { key, .. })) if job.step == 0 => {
+                format!("a pause in the jobs with the debounce key {key:?}")
+            }
+            _ => "its time".to_owned(),
+        })
+    }
+
     /// Whether the job is dead because the broker no longer holds it.
     pub fn is_lost(&self) -> bool {
         self.state() == State::Dead && self.dead_reason() == DeadReason::Lost
@@ -157,6 +189,18 @@ impl Event {
         let (state, run_at) =
             if job.must_wait() { (State::Scheduled, job.ready_at) } else { (State::Queued, 0) };
         Self { run_at, ..Self::new(job, state) }
+    }
+
+    /// `job` has been submitted or replayed, and is to wait at the gate.
+    pub fn arrival(job: Job) -> Self {
+        let is_in_line = job.ordering_key().is_some();
+        let accepted = Self { arrives: true, ..Self::accepted(job) };
+        if is_in_line { Self { state: State::Waiting.into(), ..accepted } } else { accepted }
+    }
+
+    /// `job` was not started in time.
+    pub fn expired(job: Job) -> Self {
+        Self::dead(job, DeadReason::Expired, "expired: it was not started in time".to_owned())
     }
 
     /// `job` is dead, and no run says why.

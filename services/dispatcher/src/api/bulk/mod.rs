@@ -15,6 +15,8 @@ use axum::body::Body;
 use axum::http::{HeaderMap, Version, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
+use jetjobs_core::Error;
+use jetjobs_core::flow::Lineup;
 use jetjobs_core::model::Submission;
 use jetjobs_core::submit::{Origin, Submitter};
 use opentelemetry::trace::TraceContextExt;
@@ -37,6 +39,7 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 /// Submit many jobs
 ///
 /// Each line that is not blank gets a line in answer, in the same order. A bad line harms no other.
+/// Held jobs are accepted in the order of their lines. After a line gets 429 or 503, so do the later ones with its `ordering_key`.
 /// If the upload cannot be read to its end, the last answer says so.
 #[utoipa::path(
     post, path = "/v1/jobs/bulk", tag = "jobs", operation_id = "submitJobs",
@@ -105,7 +108,7 @@ async fn pump(
     mut unread: Answers,
 ) -> bool {
     let http = &api.config.http;
-    let (mut window, mut turns) = (Window::new(&api.memory), Turns::default());
+    let (mut window, mut turns, mut lineup) = (Window::new(&api.memory), Turns::default(), Lineup::default());
     let mut last_call = pin!(api.shutdown.cancelled().then(|()| tokio::time::sleep(LAST_CALL)));
     let mut stopped = None;
     let mut answered = 0;
@@ -115,14 +118,20 @@ async fn pump(
             let size = line.as_ref().map_or(0, |line| line.len());
             let submission = line.and_then(|line| Ok(Submission::from_json(&line)?));
             let turn = submission.as_ref().ok().and_then(|submission| turns.take(submission));
-            let job = submission.and_then(|submission| Ok(Submitter::prepare(submission)?));
+            let job = submission.and_then(|submission| Ok(submitter.prepare(submission)?));
+            let spot = job.as_ref().ok().and_then(|job| lineup.spot_for(job));
             let job = job.map_err(Box::new);
             window.push(number, size, async move {
                 let _turn = match turn {
                     Some(turn) => Some(turn.come().await),
                     None => None,
                 };
-                Ok(submitter.submit_job(job.map_err(|problem| *problem)?, Origin::LinkedTo(span)).await?)
+                let origin = Origin::LinkedTo(span, spot.as_ref());
+                let submitted = submitter.submit_job(job.map_err(|problem| *problem)?, origin).await;
+                if let Some(spot) = spot {
+                    spot.leave(submitted.as_ref().is_err_and(Error::is_transient)).await;
+                }
+                Ok(submitted?)
             });
         }
         let is_reading = stopped.is_none() && !lines.is_finished();

@@ -1,6 +1,6 @@
-use jetjobs_core::model::Moment;
 use jetjobs_core::model::info::JobInfo;
-use jetjobs_core::model::settings::{Backoff, Period};
+use jetjobs_core::model::settings::{Backoff, Debounce, Period};
+use jetjobs_core::model::{Moment, When};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -40,6 +40,20 @@ pub struct NewJob {
     /// When it may start, in place of `delay`.
     #[schema(value_type = Option<schema::Time>)]
     pub run_at: Option<Moment>,
+    /// On whose behalf it runs. A fair queue is shared between its tenants.
+    #[schema(value_type = Option<schema::TenantName>)]
+    pub tenant: Option<String>,
+    /// Its rank among its tenant's jobs.
+    #[schema(value_type = Option<schema::Priority>)]
+    pub priority: Option<i32>,
+    /// Jobs of one queue with the same key run one at a time, in the order in which they were accepted.
+    #[schema(value_type = Option<schema::OrderingKey>)]
+    pub ordering_key: Option<String>,
+    /// Of a burst of jobs, only the last runs. It goes with no `delay` or `run_at`.
+    pub debounce: Option<Debounce>,
+    /// When it is dead, unless it has started.
+    #[schema(value_type = Option<schema::When>)]
+    pub expires: Option<When>,
 }
 
 /// A job that is stored.

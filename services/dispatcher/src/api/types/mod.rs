@@ -6,6 +6,7 @@ mod queues;
 pub(crate) mod schema;
 mod status;
 mod triage;
+mod turns;
 
 pub use jobs::{Accepted, BulkAnswer, JobPage, NewJob};
 pub use problem::Problem;
@@ -13,5 +14,6 @@ pub(crate) use problem::Result;
 pub use queues::{Demand, Queue, QueueChange, Queues, Retired, Staffing};
 pub use status::{Counts, Info, Lag, Role, Schedules, Stats, Workers};
 pub use triage::{ErrorGroup, ErrorGroups, Filter, SeenJob, Triage, Triaged};
+pub use turns::{BlockedKey, BlockedKeys, Tenant, TenantChange, Tenants};
 
 pub use crate::cron::{Overlap, Schedule, ScheduleInfo};

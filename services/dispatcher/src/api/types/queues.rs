@@ -1,4 +1,4 @@
-use jetjobs_core::model::settings::{Backoff, Period, QueueSettings, Rate};
+use jetjobs_core::model::settings::{Backoff, OnDead, Period, QueueSettings, Rate};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
@@ -34,14 +34,27 @@ pub struct Queue {
     /// How fast jobs may start, across all workers.
     #[schema(value_type = Option<schema::Rate>)]
     pub rate: Option<Rate>,
+    /// Whether every job waits its tenant's turn.
+    pub fair: bool,
+    /// How many jobs of each tenant may run at once, across all workers.
+    pub tenant_concurrency: Option<u32>,
+    /// How fast each tenant's jobs may start, across all workers.
+    #[schema(value_type = Option<schema::Rate>)]
+    pub tenant_rate: Option<Rate>,
+    /// What a dead job does to the later jobs with its ordering key.
+    pub ordering_on_dead: OnDead,
     /// The settings that were changed live, and win over the configuration.
     pub overridden: Vec<String>,
-    /// Jobs that could start now; null while the broker cannot say.
+    /// Jobs that wait for a worker, for their turn or for an earlier job; null while the broker cannot say.
     pub depth: Option<u64>,
     /// Jobs handed to a worker and not yet settled; null while the broker cannot say.
     pub running: Option<u64>,
     /// How long the oldest ready job has waited, if there is one.
     pub oldest_age_seconds: Option<f64>,
+    /// Jobs that wait in the store, due or not; null while no collector can say. `depth` then lacks them too.
+    pub held: Option<u64>,
+    /// Ordering keys that a dead job holds up; null while no collector can say.
+    pub blocked_keys: Option<u64>,
     /// How many workers take from it.
     pub workers: u64,
 }
@@ -96,6 +109,18 @@ pub struct QueueChange {
     /// How fast jobs may start, across all workers.
     #[schema(value_type = Option<schema::Rate>)]
     pub rate: Option<Option<Rate>>,
+    /// Whether every job waits its tenant's turn.
+    #[schema(value_type = Option<bool>)]
+    pub fair: Option<Option<bool>>,
+    /// How many jobs of each tenant may run at once. It implies `fair`.
+    #[schema(value_type = Option<u32>, minimum = 1, maximum = 1_000_000)]
+    pub tenant_concurrency: Option<Option<u32>>,
+    /// How fast each tenant's jobs may start. It implies `fair`.
+    #[schema(value_type = Option<schema::Rate>)]
+    pub tenant_rate: Option<Option<Rate>>,
+    /// What a dead job does to the later jobs with its ordering key.
+    #[schema(value_type = Option<OnDead>)]
+    pub ordering_on_dead: Option<Option<OnDead>>,
 }
 
 impl QueueChange {
@@ -109,11 +134,17 @@ impl QueueChange {
             timeout: change.timeout.unwrap_or(old.timeout),
             concurrency: change.concurrency.unwrap_or(old.concurrency),
             rate: change.rate.unwrap_or(old.rate),
+            fair: change.fair.unwrap_or(old.fair),
+            tenant_concurrency: change.tenant_concurrency.unwrap_or(old.tenant_concurrency),
+            tenant_rate: change.tenant_rate.unwrap_or(old.tenant_rate),
+            ordering_on_dead: change.ordering_on_dead.unwrap_or(old.ordering_on_dead),
         };
     }
 }
 
 /// Tells a null from a field that was left out.
-fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub(super) fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }

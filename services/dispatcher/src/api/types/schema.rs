@@ -42,6 +42,16 @@ schemas! {
         "type": "string", "minLength": 1, "maxLength": 512, "pattern": r"^[^\x00-\x1f\x7f-\x9f]+$",
         "description": "An idempotency key: at most 512 bytes, and unique within its queue.",
     };
+    OrderingKey = { "type": "string", "minLength": 1, "maxLength": 512, "pattern": r"^[^\x00-\x1f\x7f-\x9f]+$" };
+    TenantName = {
+        "type": "string", "minLength": 1, "maxLength": 256, "pattern": r"^[^\x00]+$",
+        "description": "Any text of at most 256 bytes.", "examples": ["acme"],
+    };
+    Priority = {
+        "type": "integer", "minimum": -100, "maximum": 100,
+        "description": "The highest goes first. Any but 0 needs a fair queue.",
+    };
+    When = { "description": "A duration from now, or a time.", "oneOf": [named("Duration"), named("Time")] };
     ErrorText = { "type": "string", "minLength": 1, "maxLength": 4096, "pattern": r"^[^\x00]+$" };
     MaxAttempts = { "type": "integer", "minimum": 1, "maximum": 10_000 };
     Time = { "type": "string", "format": "date-time" };
@@ -75,6 +85,11 @@ parameters! {
         "schema": { "type": "string", "format": "uuid" },
     };
     NameParam = { "name": "name", "in": "path", "required": true, "schema": named("Name") };
+    TenantParam = { "name": "tenant", "in": "path", "required": true, "schema": named("TenantName") };
+    LimitParam = {
+        "name": "limit", "in": "query", "required": false, "description": "The most to list; 100 if not given.",
+        "schema": { "type": "integer", "minimum": 1, "maximum": 1000 },
+    };
     WaitParam = {
         "name": "wait", "in": "query", "required": false, "schema": named("Duration"),
         "description": "Answer once the job has ended, or as it stands after this long (at most `http.max_wait`).",

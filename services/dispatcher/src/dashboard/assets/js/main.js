@@ -10,6 +10,7 @@ import { doctor } from "./pages/doctor.js";
 import { job } from "./pages/job.js";
 import { jobs } from "./pages/jobs.js";
 import { overview } from "./pages/overview.js";
+import { queue } from "./pages/queue.js";
 import { queues } from "./pages/queues.js";
 import { schedules } from "./pages/schedules.js";
 import { signIn } from "./pages/sign-in.js";
@@ -20,6 +21,8 @@ import { empty, loaded } from "./ui/states.js";
 
 const PAGES = new Map(Object.entries({ "": overview, jobs, queues, workers, dead: deadLetters, schedules, doctor }));
 
+const PAGES_OF_ONE = new Map(Object.entries({ jobs: job, queues: queue }));
+
 const notFound = {
   title: "No such page",
   view: () => empty("search", "There is no such page", h("a", { href: "#/" }, "Go to the overview")),
@@ -28,7 +31,7 @@ const notFound = {
 const main = document.getElementById("page");
 let route = currentRoute();
 
-const pageOf = ({ section, id }) => (section === "jobs" && id ? job : (PAGES.get(section) ?? notFound));
+const pageOf = ({ section, id }) => (id && PAGES_OF_ONE.get(section)) || PAGES.get(section) || notFound;
 
 const content = new Poll(
   async () => {

@@ -9,6 +9,7 @@ import { act, ask, copyButton } from "../ui/actions.js";
 import { bodyCard } from "../ui/body.js";
 import { icon } from "../ui/icons.js";
 import { badge, button, card, facts, heading, link, meter } from "../ui/parts.js";
+import { notice, warning } from "../ui/states.js";
 import { groupHref } from "./dead.js";
 import { timeline } from "./timeline.js";
 import { isWaiting, whyWaiting } from "./waiting.js";
@@ -21,6 +22,7 @@ const DEAD_REASONS = {
   lost: "It was lost. Replay it if it should run again.",
   permanent: "Its handler said that another attempt is pointless.",
   crashed: "Its worker died each time it ran.",
+  expired: "It was not started in time, and has not run.",
   undecodable: "The message was not a job.",
 };
 
@@ -47,6 +49,15 @@ export const job = {
     ),
     isWaiting(job) && whyWaiting(job, workers),
     job.state === "running" && job.progress && progress(job.progress),
+    job.replaced_by &&
+      notice("cancelled", "replay", "A later job has replaced it.", link("See that job", `jobs/${job.replaced_by}`)),
+    job.blocks_key &&
+      warning(
+        "alert",
+        "It holds up its ordering key.",
+        "The later jobs wait until it is replayed or purged. ",
+        link("See its queue", `queues/${job.queue}`),
+      ),
     job.state === "dead" && death(job, group),
     h(
       "div.columns",
@@ -117,8 +128,13 @@ function details(job) {
     Queue: link(job.queue, "jobs", { queue: job.queue }),
     Kind: job.kind && link(job.kind, "jobs", { kind: job.kind }),
     Key: job.key && h("code", job.key),
+    Tenant: job.tenant && h("code", job.tenant),
+    Priority: job.priority !== 0 && job.priority,
+    "Ordering key": job.ordering_key && h("code", job.ordering_key),
+    "Debounce key": job.debounce && h("code", job.debounce.key),
     Submitted: time(job.created_at),
     Due: time(job.run_at),
+    Expires: time(job.expires),
     Ended: time(job.finished_at),
     "Time in all": job.finished_at && duration(secondsBetween(job.created_at, job.finished_at)),
     Replayed: job.replays > 0 && plural(job.replays, "time"),

@@ -9,7 +9,7 @@ import { jobTable, loadJobs } from "../ui/job-table.js";
 import { heading, tabs } from "../ui/parts.js";
 import { command, empty } from "../ui/states.js";
 
-export const STATES = ["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled"];
+export const STATES = ["scheduled", "waiting", "queued", "running", "retrying", "succeeded", "dead", "cancelled"];
 
 export const jobs = {
   title: "Jobs",

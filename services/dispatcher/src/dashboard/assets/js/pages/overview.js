@@ -53,6 +53,7 @@ function tile(state) {
 
 function warnings(all) {
   const unserved = all.filter((queue) => queue.depth > 0 && queue.workers === 0 && !queue.paused).map(nameOf);
+  const blocked = all.filter((queue) => queue.blocked_keys > 0);
   const { collector_lag: lag, set_aside: setAside, lost } = stats.data ?? {};
   return [
     stats.error && !queues.error && warning("alert", "Counts are not available.", stats.error.message),
@@ -69,6 +70,14 @@ function warnings(all) {
         "Jobs have no worker.",
         `None takes from ${unserved.join(", ")}. `,
         link("See the workers", "workers"),
+      ),
+    blocked.length > 0 &&
+      warning(
+        "alert",
+        "Ordering keys are blocked.",
+        "Dead jobs hold up later ones in ",
+        blocked.map(({ name }, index) => [index > 0 && ", ", link(name, `queues/${name}`)]),
+        ".",
       ),
     lag?.seconds >= NOTABLE_LAG_SECONDS &&
       warning("clock", "The collector is behind.", `Counts and jobs are ${duration(lag.seconds)} old.`),

@@ -2,7 +2,7 @@
 
 import { send } from "../api.js";
 import { h } from "../dom.js";
-import { count, duration } from "../format.js";
+import { count, duration, plural } from "../format.js";
 import * as pulse from "../pulse.js";
 import { href } from "../route.js";
 import { act } from "../ui/actions.js";
@@ -12,7 +12,7 @@ import { editQueue } from "./queue-settings.js";
 
 /** The columns that the overview shows too. */
 export const loadColumns = [
-  ["Queue", ({ name }) => h("a.plain", { href: href("jobs", { queue: name }) }, h("strong", name)), "lead"],
+  ["Queue", ({ name }) => h("a.plain", { href: href(`queues/${name}`) }, h("strong", name)), "lead"],
   ["Status", status],
   ["Ready", (queue) => count(queue.depth), "number"],
   ["Running", (queue) => count(queue.running), "number"],
@@ -46,14 +46,16 @@ export const queues = {
   },
 };
 
-function status({ paused, workers, depth, running, concurrency }) {
+export function status({ paused, workers, depth, running, concurrency, blocked_keys }) {
   if (paused) return badge("warning", "Paused");
   if (workers === 0) return badge(depth > 0 ? "problem" : "cancelled", "No workers");
+  if (blocked_keys > 0) return badge("problem", `${plural(blocked_keys, "key")} blocked`);
   if (concurrency && running >= concurrency) return badge("running", "At its limit");
   return badge("succeeded", "Active");
 }
 
-const setting = (name) => (queue) =>
+/** A setting of a queue or a tenant, marked if it was changed live. */
+export const setting = (name) => (queue) =>
   queue[name] === null
     ? muted("No limit")
     : h("span", { class: queue.overridden.includes(name) && "changed" }, queue[name]);

@@ -7,13 +7,14 @@ import { notice, warning } from "../ui/states.js";
 
 const OVERDUE_SECONDS = 10;
 
-export const isWaiting = ({ state }) => ["scheduled", "queued", "retrying"].includes(state);
+export const isWaiting = ({ state }) => ["scheduled", "waiting", "queued", "retrying"].includes(state);
 
 /** A notice for each thing that holds the job back. `workers` is null where they could not be listed. */
 export function whyWaiting(job, workers) {
   const queue = queues.data?.find(({ name }) => name === job.queue);
   const takers = workers?.filter((worker) => !worker.stopping && worker.queues.includes(job.queue));
   const reasons = [
+    held(job),
     dueTime(job),
     ...obstacles(job, queue, takers),
     ...(job.state === "queued" ? limits(queue, takers) : []),
@@ -21,8 +22,16 @@ export function whyWaiting(job, workers) {
   return reasons.some(Boolean) ? reasons : notice("queued", "clock", "It is waiting its turn.", backlog(queue));
 }
 
+function held({ state, queue, waiting_for, behind, debounce, replays }) {
+  // For any other wait, the time that it is due says more.
+  const isDebounced = debounce && replays === 0 && state === "scheduled";
+  if (!waiting_for || !(isDebounced || ["waiting", "queued"].includes(state))) return null;
+  const more = behind ? link("See that job", `jobs/${behind}`) : link("See its queue", `queues/${queue}`);
+  return notice(state, "clock", "It is held.", `It is waiting for ${waiting_for}. `, more);
+}
+
 function dueTime({ state, run_at }) {
-  if (!run_at) return null;
+  if (!run_at || state === "waiting") return null;
   const overdue = `It was due ${relative(run_at)}, and no worker has started it yet.`;
   if (secondsBetween(run_at) > OVERDUE_SECONDS) return notice("queued", "clock", "Its time has come.", overdue);
   const title = state === "retrying" ? "It is backing off after a failure." : "It is not due yet.";

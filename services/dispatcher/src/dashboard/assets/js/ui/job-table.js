@@ -39,10 +39,11 @@ export function jobTable({ jobs, next }, { section, query }) {
   return [table(jobs, (job) => job.id, columns, { class: "holds" }), pager];
 }
 
-function detail({ state, error, error_summary, progress, run_at, preview, payload_body: body }) {
+function detail({ state, error, error_summary, progress, run_at, waiting_for, preview, payload_body: body }) {
   if (state === "running" && progress)
     return h("span.inline", meter(progress.fraction, "Progress"), muted(progress.message));
   if (state === "scheduled") return muted("Due ", when(run_at));
+  if (state === "waiting") return h("span.clip.muted", { title: waiting_for }, `For ${waiting_for}`);
   if (error) return h("code.clip", { "data-tone": state, title: error.slice(-MAX_DETAIL_CHARS) }, error_summary);
   return body
     ? h("span.clip.muted", `${body.content_type}, ${bytes(body.size)}`)

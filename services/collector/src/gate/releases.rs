@@ -1,0 +1,78 @@
+//! Publishing what the gate has released.
+//!
+//! The collector that decided does so at once. If its lease runs out first, each job becomes an effect that looks
+//! for an earlier copy before it publishes one.
+
+use std::mem;
+
+use futures_util::future::join_all;
+use jetjobs_core::flow::Mover;
+use jetjobs_core::lifecycle::is_untouched;
+use jetjobs_core::model::time;
+use jetjobs_core::model::wire::Job;
+use jetjobs_core::retry::Condition;
+use jetjobs_core::topology::Connection;
+use jetjobs_core::{Error, Result, crash};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::store::{self, Action, CHUNK, Effect, Release, Store, Transaction};
+
+pub(super) struct Releases {
+    store: Store,
+    mover: Mover,
+    /// Their rows are deleted with the next decision, which saves a commit.
+    published: Mutex<Vec<Uuid>>,
+    condition: Condition,
+}
+
+impl Releases {
+    pub(super) fn new(connection: &Connection, store: &Store) -> Self {
+        let condition = Condition::sound("releasing held jobs");
+        Self { store: store.clone(), mover: Mover::new(connection), published: Mutex::default(), condition }
+    }
+
+    pub(super) async fn publish(&self, release: Release) {
+        crash::point("collector-before-release");
+        if self.condition.note(self.send(&release).await).is_some() {
+            crash::point("collector-after-release");
+            self.published.lock().push(release.id);
+        }
+    }
+
+    pub(super) fn has_published(&self) -> bool {
+        !self.published.lock().is_empty()
+    }
+
+    pub(super) fn take_published(&self) -> Vec<Uuid> {
+        mem::take(&mut self.published.lock())
+    }
+
+    async fn send(&self, release: &Release) -> Result<()> {
+        // A store that forgot a release would make it again.
+        self.store.sync().await?;
+        // Read again, a chunk at a time, since all their payloads might not fit in memory.
+        for copies in release.jobs.chunks(CHUNK) {
+            let mut records = self.store.get_many(&Vec::from_iter(copies.iter().map(Job::uuid))).await?;
+            if time::now() >= release.leased_until {
+                return Err(Error::Unavailable("it took too long".into()));
+            }
+            let jobs = copies
+                .iter()
+                .filter_map(|copy| records.remove(&copy.uuid()).filter(|it| is_untouched(it, copy))?.job);
+            let publish = |mut job: Job| async move { self.mover.move_on(&mut job).await.map(drop) };
+            join_all(Vec::from_iter(jobs.map(publish))).await.into_iter().collect::<Result<()>>()?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes over the releases whose lease ended before `time`.
+pub async fn repeat_releases(transaction: &mut Transaction, time: i64) -> store::Result<()> {
+    for job in transaction.take_releases(time).await? {
+        let mut effect = Effect::new(Action::PutBack, &job);
+        effect.tries = 1;
+        transaction.cause(effect);
+    }
+    Ok(())
+}

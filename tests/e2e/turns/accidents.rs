@@ -1,0 +1,132 @@
+//! No slot or key stays taken, and no job runs twice in silence, whatever is killed or lost.
+use sqlx::ConnectOptions;
+use sqlx::sqlite::SqliteConnectOptions;
+
+use super::*;
+
+on_both_stores!(a_store_that_goes_back_reports_the_held_jobs_that_may_have_run);
+
+async fn collector_dies_at(point: &str) {
+    let mut rig = Rig::builder().set("queues.default.tenant_concurrency", 1).start().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    let (api, collector) = (rig.api_of(dispatcher), rig.start(Service::collector().crash_at(point)).await);
+    rig.start(Service::recorder()).await;
+    let ids = api.submit_all((0..3).map(|_| ordered("a", [Act::Succeed]))).await;
+    rig.exited(collector).await;
+    if point == "collector-after-release" {
+        rig.started(ids[0], 1).await;
+        rig.emptied("job-inbox").await;
+        // The broker forgets the ids of the messages that it no longer has.
+        rig.restart_node(0).await;
+    }
+    rig.restart(collector).await;
+    rig.verify().await;
+    assert_eq!(order(&rig, &ids), [0, 1, 2]);
+    gate_is_empty(&api).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(debug_assertions), ignore = "release builds have no crash points")]
+async fn a_collector_dies_between_deciding_and_releasing() {
+    collector_dies_at("collector-before-release").await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(debug_assertions), ignore = "release builds have no crash points")]
+async fn a_collector_dies_after_releasing_a_job_that_then_ends() {
+    collector_dies_at("collector-after-release").await;
+}
+
+#[tokio::test]
+async fn a_job_whose_worker_and_message_are_gone_frees_its_key_and_no_held_job_is_called_lost() {
+    let mut rig = Rig::builder().set("queues.default.tenant_concurrency", 2).start().await;
+    let (api, worker) = (rig.serve().await, rig.start(Service::recorder()).await);
+    let firsts = api.submit_all(["a", "b"].map(|key| ordered(key, [Act::Hang]))).await;
+    let delayed = api.submit(job([Act::Succeed]).with("delay", "1h")).await;
+    api.submit_all((0..20).map(|n| ordered(["a", "b"][n % 2], [Act::Succeed]))).await;
+    api.counted(State::Running, 2).await;
+    rig.kill(worker).await;
+    api.cancel(firsts[1]).await;
+    rig.purge("job-inbox").await;
+    rig.restart(worker).await;
+
+    api.counted(State::Succeeded, 20).await;
+    assert_eq!(api.job(firsts[0]).await.dead_reason, Some(DeadReason::Lost));
+    assert_eq!((api.counts().await[&State::Dead], api.job(delayed).await.state), (1, State::Scheduled));
+}
+
+#[tokio::test]
+async fn a_power_cut_that_takes_the_stream_back_neither_doubles_old_jobs_nor_drops_new_ones() {
+    let mut rig = Rig::new().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    let api = rig.api_of(dispatcher);
+    let mut ids = api.submit_all((0..3).map(|_| ordered("a", [Act::Succeed]))).await;
+    let snapshot = rig.snapshot_broker();
+    rig.start(Service::collector()).await;
+    rig.start(Service::recorder()).await;
+    for _ in 0..3 {
+        ids.push(api.submit(ordered("a", [Act::Succeed])).await);
+    }
+    api.counted(State::Succeeded, 6).await;
+
+    rig.cut_power(&snapshot, |stream| stream == "job-held").await;
+    for _ in 0..3 {
+        ids.push(api.insist(ordered("a", [Act::Succeed]).keyed()).await.id());
+    }
+    rig.verify().await;
+    assert_eq!(order(&rig, &ids), Vec::from_iter(0..9));
+}
+
+#[tokio::test]
+async fn held_jobs_outlast_a_wiped_broker_and_stay_held() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    set(&api, "", json!({"fair": true})).await;
+    set(&api, "/tenants/a", json!({"paused": true})).await;
+    let ids = api.submit_all((0..20).map(|_| ordered("k", [Act::Succeed]).with("tenant", "a"))).await;
+    api.job(ids[19]).await;
+    let is_copied = async || {
+        let mut store = SqliteConnectOptions::new().filename(rig.store_file()).connect().await.unwrap();
+        let copy = sqlx::query("SELECT 1 FROM settings WHERE CAST(value AS TEXT) LIKE '%\"fair\":true%'");
+        copy.fetch_optional(&mut store).await.unwrap().is_some()
+    };
+    until("the settings to be copied", is_copied).await;
+
+    rig.wipe_broker().await;
+    rig.start(Service::recorder()).await;
+    api.ended(api.insist(of("b", [Act::Succeed]).keyed()).await.id()).await;
+    until("the queue to be fair", async || queue(&api).await["fair"] == true).await;
+    assert_eq!(order(&rig, &ids), [0; 0]);
+    set(&api, "/tenants/a", json!({"paused": false})).await;
+    api.counted(State::Succeeded, 21).await;
+    assert_eq!(order(&rig, &ids), Vec::from_iter(0..20));
+}
+
+async fn a_store_that_goes_back_reports_the_held_jobs_that_may_have_run(store: Store) {
+    let mut rig = Rig::builder().store(store).start().await;
+    let api = rig.serve().await;
+    let ids = api
+        .submit_all(
+            [Act::Succeed, Act::Succeed, Act::AwaitLatch, Act::Succeed].map(|act| ordered("a", [act])),
+        )
+        .await;
+    let delayed = api.submit(ordered("b", [Act::Succeed]).with("delay", "1h")).await;
+    api.job(delayed).await;
+    let snapshot = rig.snapshot_store().await;
+    let notes = rig.connection().await.keys();
+    let noted = async || notes.get("store").await.unwrap().unwrap().sequence;
+    let before = noted().await;
+    rig.start(Service::recorder()).await;
+    api.reached(ids[2], State::Running).await;
+    until("the broker to know of a later store", async || noted().await > before).await;
+
+    rig.restore_store(&snapshot).await;
+    for id in [ids[0], ids[1], ids[3]] {
+        assert_eq!(api.ended(id).await.dead_reason, Some(DeadReason::Lost));
+    }
+    let later = api.submit(ordered("a", [Act::Succeed])).await;
+    assert_eq!(api.job(later).await.behind, Some(ids[2]));
+    rig.open_latch();
+    assert_eq!(api.ended(later).await.state, State::Succeeded);
+    assert_eq!((order(&rig, &ids), api.job(delayed).await.state), (vec![0, 1, 2], State::Scheduled));
+}
