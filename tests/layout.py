@@ -17,6 +17,8 @@ MAY_DEPEND = {
     "async-nats": {"jetstream", "doctor"},
     "jetjobs-jetstream": {"core", "doctor", "cli"},
 }
+# The gate is pure, so it may have only these.
+OF_GATE = {"serde", "uuid"}
 USE = re.compile(r"^ *(pub(?:\([\w: ]+\))? )?use ([^;]+);", re.MULTILINE)
 INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+")
 COMMENTS_AND_TESTS = re.compile(
@@ -95,7 +97,8 @@ def faults() -> Iterator[str]:
     for manifest in sorted([*ROOT.glob("crates/*/Cargo.toml"), *ROOT.glob("services/*/Cargo.toml")]):
         folder = manifest.parent
         for dependency in tomllib.loads(manifest.read_text())["dependencies"]:
-            if folder.name not in MAY_DEPEND.get(dependency, {folder.name}):
+            is_impure = folder.name == "gate" and dependency not in OF_GATE
+            if is_impure or folder.name not in MAY_DEPEND.get(dependency, {folder.name}):
                 yield f"{folder.name} must not depend on {dependency}"
         if circle := Crate(folder / "src").circle():
             yield f"{folder.name} has a circle: {' uses '.join(circle)}"

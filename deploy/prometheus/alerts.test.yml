@@ -91,6 +91,20 @@ tests:
           - { labels: '{alertname="JetjobsJobsLost"}', value: 1 }
       - { expr: *firing, eval_time: 12m }
 
+  - name: a key that stays blocked, and not one that is dealt with at once
+    interval: 1m
+    input_series:
+      - *dispatcher
+      - *collector
+      - *idle
+      - { series: 'jetjobs_queue_blocked_keys{queue="accounts"}', values: 1x4 0x4 2x50 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 14m }
+      - expr: *firing
+        eval_time: 22m
+        exp_samples:
+          - { labels: '{alertname="JetjobsKeysBlocked", queue="accounts"}', value: 1 }
+
   - name: a waiting queue gets one alert, a paused one none, and two dispatchers do not add up
     interval: 1m
     input_series:

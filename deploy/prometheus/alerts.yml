@@ -83,6 +83,14 @@ groups:
           summary: The oldest job in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}.
           action: Add workers, or raise the queue's concurrency or rate.
 
+      - alert: JetjobsKeysBlocked
+        expr: max by (queue) (jetjobs_queue_blocked_keys) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Dead jobs hold up {{ $value }} ordering keys in {{ $labels.queue }}.
+          action: See them with `jetjobs queue blocked {{ $labels.queue }}`, then replay or purge them.
+
       # A handler that is tried now and then is out of trouble for a moment each time.
       - alert: JetjobsHandlerInTrouble
         expr: max by (worker, kind, reason) (max_over_time(jetjobs_handler_trouble[2m])) > 0

@@ -8,6 +8,7 @@ mod change;
 mod effects;
 mod gate;
 mod ingest;
+mod keeper;
 mod key_expiry;
 mod metrics;
 mod monitor;
@@ -34,6 +35,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::gate::crowding;
 use crate::ingest::Ingest;
 use crate::key_expiry::KeyExpiry;
 use crate::pairing::Pairing;
@@ -125,12 +127,14 @@ async fn collect(
     let (settings, notes) = (SettingsCopy::new(connection, &shared.store), connection.keys());
     let answerer = Arc::new(Answerer::new(shared));
 
-    let (shared, shutdown) = (Arc::clone(shared), shutdown.clone());
+    let (shared, queues, shutdown) = (Arc::clone(shared), queues.clone(), shutdown.clone());
     let mut upkeep = AbortOnDropHandle::new(tokio::spawn(async move {
-        let Shared { store, backlog, effects, monitor, metrics, .. } = &*shared;
-        let (watch, clock) = (monitor.run(store, backlog, metrics), gate::keep_time(&shared, notes));
-        let settings = settings.run(|queues| shared.keeper.confirm(queues));
-        tokio::join!(watch, effects.run(), retention.run(), keys.run(), settings, audit, clock);
+        let Shared { store, backlog, keeper, effects, monitor, metrics, .. } = &*shared;
+        let (watch, clock) = (monitor.run(store, backlog, metrics), gate::keep_time(&shared));
+        let turns =
+            async { tokio::join!(clock, keeper.watch(), crowding::keep_note(store, &queues, &notes)) };
+        let settings = settings.run(|queues| keeper.confirm(queues));
+        tokio::join!(watch, effects.run(), retention.run(), keys.run(), settings, audit, turns);
     }));
     let mut queries = AbortOnDropHandle::new(tokio::spawn(answerer.run(desk)));
     let ingests = ingests.map(|ingest| {

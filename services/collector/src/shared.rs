@@ -6,7 +6,7 @@ use jetjobs_core::topology::Connection;
 
 use crate::backlog::Backlogs;
 use crate::effects::Effects;
-use crate::gate::{Decided, Keeper};
+use crate::keeper::{Decided, Keeper};
 use crate::metrics::Metrics;
 use crate::monitor::Monitor;
 use crate::store::{Result, Store, Tally, Transaction};

@@ -179,6 +179,35 @@ async fn a_queue_is_paused_limited_and_resumed() {
 
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
+async fn a_blocked_key_is_followed_to_its_job_and_a_tenant_is_changed() {
+    let (_rig, api) = pipeline(Service::recorder()).await;
+    api.send(Method::PATCH, "/v1/queues/default", json!({"fair": true, "ordering_on_dead": "hold"})).await;
+    let ordered =
+        |acts: &[Act]| job(acts).with("tenant", HOSTILE).with("ordering_key", HOSTILE).max_attempts(1);
+    let ids = api.submit_all([ordered(&[Act::Fail, Act::Succeed]), ordered(&[Act::Succeed])]).await;
+    api.ended(ids[0]).await;
+    let browser = Browser::start(&api).await;
+
+    browser.visit(&format!("jobs/{}", ids[1])).await;
+    browser.sees(".notice", "is dead: replay or purge that job").await;
+    browser.visit("queues").await;
+    browser.sees("tbody", "1 key blocked").await;
+    browser.click("default").await;
+    browser.sees("[data-label='Ordering key']", HOSTILE).await;
+    browser.click(&format!("Edit {HOSTILE}")).await;
+    browser.fill("weight", &format!("3{ENTER}")).await;
+    browser.sees("[data-label=Weight]", "3").await;
+    assert_eq!(browser.evaluate("document.querySelectorAll('.planted').length").await, 0);
+
+    browser.click(&ids[0].to_string()[28..]).await;
+    browser.sees("main", "It holds up its ordering key").await;
+    browser.click("Replay").await;
+    assert_eq!(api.ended(ids[1]).await.state, State::Succeeded);
+    browser.finish(&[]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
 async fn a_token_is_asked_for_and_its_role_explained() {
     let (reader, admin) = ("the-read-token-of-this-test", "the-admin-token-of-this-test");
     let mut rig =

@@ -5,6 +5,7 @@ mod endpoints;
 mod output;
 mod residents;
 mod sharing;
+mod tenants;
 
 use std::fs;
 

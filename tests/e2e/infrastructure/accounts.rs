@@ -98,12 +98,12 @@ async fn large_bodies_hold_up_no_small_job_and_one_that_can_never_fit_is_refused
 
 #[tokio::test]
 async fn too_few_streams_are_named_and_none_is_taken_until_there_is_room() {
-    let mut rig = in_account("jetstream { max_streams: 10 }").start().await;
+    let mut rig = in_account("jetstream { max_streams: 11 }").start().await;
     let others = async_nats::jetstream::new(async_nats::connect(rig.nats().url).await.unwrap());
     for name in ["a", "b", "c"] {
         others.create_stream(Config { name: name.into(), ..Default::default() }).await.unwrap();
     }
-    let cause = "the account allows 10 streams and has 3, but jetjobs needs 10 more: raise max_streams to 13";
+    let cause = "the account allows 11 streams and has 3, but jetjobs needs 11 more: raise max_streams to 14";
     let services = all_wait_for(&mut rig, cause).await;
     assert_eq!(others.query_account().await.unwrap().streams, 3);
 

@@ -62,7 +62,7 @@ async fn each_problem_of_the_broker_is_a_line_with_its_cure() {
                    no_auth_user: a, max_payload: 512KB";
     check(&server(limited).await.url(), &[], &[("NATS__REPLICAS", "3")])
         .exits(1)
-        .prints("the account allows 4 streams and has 0, but jetjobs needs 10 more: raise max_streams to 10")
+        .prints("the account allows 4 streams and has 0, but jetjobs needs 11 more: raise max_streams to 11")
         .prints("max_payload is 524288: jetjobs needs at least 1048576")
         .prints("nats.replicas is 3, but the broker is one server")
         .says("Found 3 problems.");

@@ -14,3 +14,4 @@ mod runbook;
 mod stores;
 mod submit;
 mod trouble;
+mod turns;

@@ -29,7 +29,8 @@ fn clean(program: &str) -> Command {
 }
 
 const BINARY: &str = env!("CARGO_BIN_EXE_jetjobs");
-const SETTINGS: [&str; 4] = ["JETJOBS_URL", "JETJOBS_TOKEN", "JETJOBS_CONFIG", "JETJOBS_DATA"];
+const SETTINGS: [&str; 5] =
+    ["JETJOBS_URL", "JETJOBS_TENANT", "JETJOBS_TOKEN", "JETJOBS_CONFIG", "JETJOBS_DATA"];
 
 /// A command that has ended.
 #[derive(Debug)]
@@ -156,6 +157,14 @@ impl Dev {
 
     pub fn run(&self, args: &[&str]) -> Ran {
         feed(&mut self.command(args), "")
+    }
+
+    /// Runs a script that must succeed, and that may call `jetjobs`.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> Ran {
+        let script = format!("jetjobs() {{ '{BINARY}' \"$@\"; }}\n{script}");
+        feed(clean("sh").args(["-ec", &script]).env("JETJOBS_URL", &self.url).current_dir(&self.folder), "")
+            .exits(0)
     }
 
     /// Runs a command that must succeed, and whose arguments have no spaces.

@@ -31,7 +31,7 @@ use crate::ingest::{fold, split};
 use crate::pairing::{Gap, Identity, Pairing, Partner};
 use crate::settings::{self, QUEUES, SCHEDULES, SettingsCopy};
 use crate::store::{Action, CHUNK, Row, Setting, Store, Transaction};
-use crate::{PROGRAM, gate};
+use crate::{PROGRAM, keeper};
 
 const GATE_SLICE: usize = 10_000;
 const WHY: &str = "lost: this job had not ended when the backup was taken, and may have run since";
@@ -87,7 +87,7 @@ pub async fn restore(
         // First, so that a queue which was paused stays so.
         SettingsCopy::new(&connection, &store).agree().await?;
         let mut transaction = store.begin().await?;
-        gate::repeat_releases(&mut transaction, i64::MAX).await?;
+        keeper::repeat_releases(&mut transaction, i64::MAX).await?;
         transaction.commit().await?;
         Effects::new(&connection, &store).carry_out().await
     };
@@ -279,6 +279,6 @@ async fn fill_gate(transaction: &mut Transaction, settings: &[Named]) -> anyhow:
         if transaction.agenda.is_empty() {
             return Ok(());
         }
-        gate::decide(transaction, &rules_of, &mut Ended::default()).await?;
+        keeper::decide(transaction, &rules_of, &mut Ended::default()).await?;
     }
 }

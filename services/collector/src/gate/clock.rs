@@ -1,16 +1,14 @@
 //! Waking the gate for what no event announces: an alarm, a changed setting, a new worker, a release left undone.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jetjobs_core::Result;
 use jetjobs_core::model::time;
 use jetjobs_core::query::Ended;
 use jetjobs_core::retry::Condition;
-use jetjobs_core::topology::Bucket;
 use tokio::time::sleep;
 
-use super::{crowding, repeat_releases};
+use crate::keeper::repeat_releases;
 use crate::shared::Shared;
 
 /// How soon the alarms of another collector that has stopped are noticed.
@@ -19,26 +17,13 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const SHORTEST_GAP: Duration = Duration::from_millis(5);
 
 /// It goes on for as long as it is polled.
-pub async fn keep_time(shared: &Shared, notes: Bucket) {
-    let keeper = &shared.keeper;
-    let settings = async {
-        let mut settings = keeper.queues.settings.clone();
-        while settings.changed().await.is_ok() {
-            keeper.wake_by(0);
-        }
-    };
-    let slots = keeper.slots.follow(&keeper.queues, || keeper.wake_by(0));
-    tokio::join!(tick(shared), settings, slots, crowding::keep_note(&shared.store, &keeper.queues, &notes));
-}
-
-async fn tick(shared: &Shared) {
+pub async fn keep_time(shared: &Shared) {
     let (keeper, condition) = (&shared.keeper, Condition::sound("running the gate"));
     loop {
-        keeper.alarm.store(time::after(time::now(), LOOK_EVERY), Ordering::Relaxed);
+        keeper.reset_alarm(time::after(time::now(), LOOK_EVERY));
         condition.note(look(shared).await);
         sleep(SHORTEST_GAP).await;
-        let wait = || time::between(time::now(), keeper.alarm.load(Ordering::Relaxed)).min(LOOK_EVERY);
-        while tokio::time::timeout(wait(), keeper.alarm_moved.notified()).await.is_ok() {}
+        keeper.await_alarm(LOOK_EVERY).await;
     }
 }
 
@@ -50,15 +35,15 @@ async fn look(shared: &Shared) -> Result<()> {
         (tables.next_alarms().await?, tables.queues().await?)
     };
     if queues.iter().any(|queue| queue.rules.is_fair && queue.counts.ready > 0) {
-        keeper.slots.want();
+        keeper.note_backlog();
     }
     let busy =
         queues.into_iter().filter(|it| it.has_work(keeper.rules(&it.name).unwrap_or(it.rules.clone()), now));
     let busy = Vec::from_iter(busy.map(|queue| queue.name));
     let is_due = |time: Option<i64>| time.is_some_and(|time| time <= now);
-    if is_due(alarm) || is_due(lease) || !busy.is_empty() || keeper.releases.has_published() {
+    if is_due(alarm) || is_due(lease) || !busy.is_empty() || keeper.has_published() {
         let mut transaction = shared.store.begin().await?;
-        transaction.delete_releases(&keeper.releases.take_published()).await?;
+        keeper.delete_published(&mut transaction).await?;
         repeat_releases(&mut transaction, now).await?;
         transaction.agenda.woken_for = Some(busy);
         shared.conclude(transaction, Ended::default()).await?;

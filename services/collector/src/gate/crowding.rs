@@ -16,7 +16,7 @@ const EVERY: Duration = Duration::from_millis(500);
 /// The note is left as it is while it is right to within this part of the limit.
 const PRECISION: u64 = 100;
 
-pub(super) async fn keep_note(store: &Store, queues: &Queues, notes: &Bucket) {
+pub async fn keep_note(store: &Store, queues: &Queues, notes: &Bucket) {
     let (condition, mut is_known_empty) = (Condition::sound("noting how many jobs are held"), false);
     loop {
         is_known_empty = condition.note(update(store, queues, notes, is_known_empty).await).unwrap_or(false);

@@ -16,8 +16,8 @@ use jetjobs_core::topology::{Connection, Stored, Walk};
 use jetjobs_gate::Rules;
 
 use crate::change::Change;
-use crate::gate;
 use crate::ingest::{Raw, fold};
+use crate::keeper;
 use crate::store::{CHUNK, Cursor, Row, Store, Transaction};
 
 pub async fn import(connection: &Connection, store: &Store, queues: &Queues) -> Result<()> {
@@ -85,9 +85,9 @@ async fn doubt_held_jobs(store: &Store, queues: &Queues) -> Result<()> {
 
 async fn commit(mut transaction: Transaction, queues: &Queues) -> Result<()> {
     let rules_of = |queue: &str| {
-        gate::rules(&queues.settings.borrow(), queue, 0).map(|rules| Rules { is_in_doubt: true, ..rules })
+        keeper::rules(&queues.settings.borrow(), queue, 0).map(|rules| Rules { is_in_doubt: true, ..rules })
     };
-    gate::decide(&mut transaction, &rules_of, &mut Ended::default()).await?;
+    keeper::decide(&mut transaction, &rules_of, &mut Ended::default()).await?;
     transaction.commit().await?;
     Ok(())
 }

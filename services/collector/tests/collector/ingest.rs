@@ -1,5 +1,6 @@
 //! Events become jobs, whatever their order, and bad ones block nothing.
 
+use jetjobs_core::flow::Mover;
 use jetjobs_core::lifecycle;
 use jetjobs_core::model::wire::{Body, Event, EventBatch, Filter, Job, Message, Record, State};
 
@@ -14,6 +15,7 @@ on_both_databases!(
     only_the_latest_bad_events_are_kept,
     an_event_that_the_database_refuses_is_set_aside_alone,
     a_job_whose_end_the_database_refuses_ends_all_the_same,
+    a_held_job_that_the_database_refuses_is_dead_and_the_rest_go_on,
     odd_text_comes_back_as_it_went_in,
 );
 
@@ -118,6 +120,25 @@ async fn a_job_whose_end_the_database_refuses_ends_all_the_same(engine: Engine) 
     assert_eq!(rig.store([dead(&job, "odd")]).await.set_aside, 1);
     rig.connection.inbox().purge(">").await.unwrap();
     assert!(rig.queries.wait(job.uuid(), PATIENCE).await.unwrap().is_lost());
+}
+
+async fn a_held_job_that_the_database_refuses_is_dead_and_the_rest_go_on(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let refuse = rig.database.either(
+        "CREATE TRIGGER no BEFORE INSERT ON records WHEN length(new.record) > 9000 BEGIN SELECT RAISE(ABORT, 'no'); END",
+        "ALTER TABLE records ADD CHECK (length(record) <= 9000)",
+    );
+    rig.database.run(refuse).await;
+    let held = |bytes| Job { held: true, payload: Some(Body::raw(vec![7; bytes], "")), ..job() };
+    let (jobs, mover) = ([held(1), held(10_000), held(1)], Mover::new(&rig.connection));
+    for job in &jobs {
+        mover.hold(&Event::arrival(job.clone()), None).await.unwrap();
+    }
+    let refused = rig.get(&jobs[1]).await.unwrap();
+    assert!(refused.state() == State::Dead && refused.error.contains("the database refuses"), "{refused:?}");
+    for job in [&jobs[0], &jobs[2]] {
+        assert_eq!(rig.state(job).await, Some(State::Queued));
+    }
 }
 
 async fn odd_text_comes_back_as_it_went_in(engine: Engine) {

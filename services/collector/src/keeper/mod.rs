@@ -1,5 +1,13 @@
-use std::sync::atomic::{AtomicI64, Ordering};
+//! Running the gate: it decides in the transaction that changes its jobs, and what it releases is published after.
 
+mod deciding;
+mod releases;
+mod slots;
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use jetjobs_core::model::time;
 use jetjobs_core::query::Ended;
 use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::Connection;
@@ -7,22 +15,23 @@ use jetjobs_gate::Rules;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::deciding::{self, Decided};
-use super::releases::Releases;
-use super::slots::Slots;
+pub use self::deciding::{Decided, decide, rules};
+use self::releases::Releases;
+pub use self::releases::repeat_releases;
+use self::slots::Slots;
 use crate::settings::QueueRecords;
 use crate::store::{Result, Store, Transaction};
 
 /// What one collector needs in order to run the gate. All that must last is in the store.
 pub struct Keeper {
-    pub(super) queues: Queues,
+    queues: Queues,
     /// The queues as they were when the broker had last been seen to have lost nothing of them.
     confirmed: Mutex<QueueRecords>,
-    pub(super) slots: Slots,
-    pub(super) releases: Releases,
+    slots: Slots,
+    releases: Releases,
     /// When the clock will next look, and what has it look sooner.
-    pub(super) alarm: AtomicI64,
-    pub(super) alarm_moved: Notify,
+    alarm: AtomicI64,
+    alarm_moved: Notify,
 }
 
 impl Keeper {
@@ -37,10 +46,10 @@ impl Keeper {
         }
     }
 
-    pub(super) fn rules(&self, queue: &str) -> Option<Rules> {
+    pub fn rules(&self, queue: &str) -> Option<Rules> {
         let settings = self.queues.settings.borrow();
         let is_in_doubt = self.confirmed.lock().get(queue) != settings.queues.get(queue).map(|it| &it.record);
-        deciding::rules(&settings, queue, self.slots.of(queue)).map(|rules| Rules { is_in_doubt, ..rules })
+        rules(&settings, queue, self.slots.of(queue)).map(|rules| Rules { is_in_doubt, ..rules })
     }
 
     /// A queue that some program has made anew, on a broker that has lost it, is not fair until its settings have
@@ -54,22 +63,57 @@ impl Keeper {
         if transaction.agenda.is_empty() {
             return Ok(Decided::default());
         }
-        transaction.delete_releases(&self.releases.take_published()).await?;
-        Box::pin(deciding::decide(transaction, &|queue| self.rules(queue), ended)).await
+        self.delete_published(transaction).await?;
+        Box::pin(decide(transaction, &|queue| self.rules(queue), ended)).await
     }
 
     /// It waits for the broker, so that the gate decides no faster than its jobs can be published.
     pub async fn follow_up(&self, Decided { release, alarm, has_backlog }: Decided) {
         alarm.into_iter().for_each(|at| self.wake_by(at));
         if has_backlog {
-            self.slots.want();
+            self.note_backlog();
         }
         if let Some(release) = release {
             Box::pin(self.releases.publish(release)).await;
         }
     }
 
-    pub(super) fn wake_by(&self, time: i64) {
+    /// Wakes the clock for a changed setting or a new worker, for as long as it is polled.
+    pub async fn watch(&self) {
+        let settings = async {
+            let mut settings = self.queues.settings.clone();
+            while settings.changed().await.is_ok() {
+                self.wake_by(0);
+            }
+        };
+        tokio::join!(settings, self.slots.follow(&self.queues, || self.wake_by(0)));
+    }
+
+    /// Has the workers' slots counted more often, while jobs wait for them.
+    pub fn note_backlog(&self) {
+        self.slots.want();
+    }
+
+    /// Whether a release has been published, and its row is still to be deleted.
+    pub fn has_published(&self) -> bool {
+        self.releases.has_published()
+    }
+
+    pub async fn delete_published(&self, transaction: &mut Transaction) -> Result<()> {
+        transaction.delete_releases(&self.releases.take_published()).await
+    }
+
+    /// Forgets the alarms that have been set so far.
+    pub fn reset_alarm(&self, time: i64) {
+        self.alarm.store(time, Ordering::Relaxed);
+    }
+
+    pub async fn await_alarm(&self, at_most: Duration) {
+        let wait = || time::between(time::now(), self.alarm.load(Ordering::Relaxed)).min(at_most);
+        while tokio::time::timeout(wait(), self.alarm_moved.notified()).await.is_ok() {}
+    }
+
+    pub fn wake_by(&self, time: i64) {
         if time < self.alarm.fetch_min(time, Ordering::Relaxed) {
             self.alarm_moved.notify_one();
         }
