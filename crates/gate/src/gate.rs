@@ -7,7 +7,12 @@ use uuid::Uuid;
 
 use crate::books::{Books, RulesOf};
 use crate::dealing::{SLICE, deal};
-use crate::{Action, Burst, Decision, Digest, News, Stage, Standing, Tables, Terms, Ticket, Time};
+use crate::{
+    Action, Burst, Decision, Digest, MILLISECOND, News, Stage, Standing, Tables, Terms, Ticket, Time,
+};
+
+/// A debounced job that is heard of late still waits for up to this long, since the next of its burst is late too.
+const CATCHING_UP: Time = 5000 * MILLISECOND;
 
 /// One decision in the making.
 pub struct Gate<'a, T> {
@@ -120,7 +125,10 @@ impl<'a, T: Tables> Gate<'a, T> {
             Standing::Waiting | Standing::Dead | Standing::Over if stage.is_out() && !has_stopped => {
                 self.books.put(ticket, Stage::Stopping);
             }
-            Standing::Waiting => self.line_up(Ticket { place: ticket.place, ..news.ticket }),
+            Standing::Waiting if is_back || stage == Stage::Blocking => {
+                self.line_up(Ticket { place: ticket.place, ..news.ticket });
+            }
+            Standing::Waiting => self.line_up(news.ticket),
             Standing::Dead | Standing::Over => {
                 self.leave(&ticket, (stage == Stage::Blocking).then_some(Action::Block(false)));
             }
@@ -138,6 +146,10 @@ impl<'a, T: Tables> Gate<'a, T> {
         match news.standing {
             Standing::Waiting => {
                 self.join_burst(&mut news.ticket, news.accepted_at);
+                if news.ticket.burst.is_some() {
+                    let quiet = news.ticket.due.saturating_sub(news.accepted_at).min(CATCHING_UP);
+                    news.ticket.due = news.ticket.due.max(self.books.now + quiet);
+                }
                 self.line_up(news.ticket);
             }
             Standing::Out => self.adopt(news, Stage::Sent),

@@ -15,7 +15,7 @@ pub trait Tables {
     async fn first_of_lines(&mut self, lines: &[Digest]) -> Result<Vec<Ticket>, Self::Error>;
     /// For each tenant, the ready tickets with the highest priority, and of those the ones with the lowest place.
     async fn best_ready(&mut self, tenants: &[Digest], each: usize) -> Result<Vec<Ticket>, Self::Error>;
-    /// The ready tickets with the lowest ids, which sort by time.
+    /// The ready tickets with the lowest places.
     async fn oldest_ready(&mut self, queue: &str, limit: usize) -> Result<Vec<Ticket>, Self::Error>;
     async fn blocking(&mut self, queue: &str, limit: usize) -> Result<Vec<Ticket>, Self::Error>;
     /// Those with the earliest alarms, up to `now`.

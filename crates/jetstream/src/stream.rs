@@ -186,8 +186,11 @@ impl Stream {
 
     /// Removes the messages that match `filter`, and come before `sequence`.
     pub async fn purge_below(&self, filter: &str, sequence: u64) -> Result<()> {
-        // The server takes zero for no bound.
-        let request = json!({ "filter": filter, "seq": sequence.max(1) });
+        // The server takes zero for no bound. Before 2.12.10 and 2.14.2, it does the same with one.
+        if sequence <= 1 {
+            return Ok(());
+        }
+        let request = json!({ "filter": filter, "seq": sequence });
         self.api::<IgnoredAny>("STREAM.PURGE", &request).await.map(drop)
     }
 

@@ -67,6 +67,7 @@ CREATE TABLE tickets (
     alarm      BIGINT NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX tickets_ready ON tickets (tenant, priority DESC, place) WHERE stage = 1;
+CREATE INDEX tickets_ready_in_queue ON tickets (queue, place) WHERE stage = 1;
 CREATE INDEX tickets_in_line ON tickets (line, place) WHERE line > 0;
 CREATE INDEX tickets_in_burst ON tickets (burst) WHERE burst > 0;
 CREATE INDEX tickets_by_alarm ON tickets (alarm) WHERE alarm > 0;
@@ -97,6 +98,7 @@ CREATE TABLE tenants (
     alarm       BIGINT NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX tenants_by_claim ON tenants (queue, claim, since) WHERE claim >= 0;
+CREATE INDEX tenants_large ON tenants (tickets) WHERE tickets >= 1000;
 CREATE INDEX tenants_by_alarm ON tenants (alarm) WHERE alarm > 0;
 
 -- `state` is JSON.

@@ -117,6 +117,7 @@ impl Change {
             return;
         }
         let (keep, since) = match (record.state(), self.has_key()) {
+            (State::Dead, _) if record.blocks => (Keep::Blocking, record.finished_at),
             (State::Dead, false) => (Keep::Dead, record.finished_at),
             (State::Dead, true) => (Keep::DeadWithKey, record.finished_at),
             (state, false) if state.is_end() => (Keep::Ended, record.finished_at),

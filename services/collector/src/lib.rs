@@ -100,6 +100,7 @@ async fn serve(
         tokio::select! {
             stopped = collect(config, &connection, &queues, &shared, desk, shutdown) => {
                 stopped?;
+                let _ = timeout(FAREWELL, shared.keeper.finish()).await;
                 let _ = timeout(FAREWELL, pairing.check(&shared.has_news)).await;
                 break;
             }

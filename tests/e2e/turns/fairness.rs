@@ -122,3 +122,18 @@ async fn a_queue_is_not_empty_while_it_has_held_jobs() {
     );
     assert_eq!(api.job(id).await.state, State::Cancelled);
 }
+
+#[tokio::test]
+async fn a_queue_that_is_removed_leaves_no_settings_of_its_tenants() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    for how in ["", "?cancel=true"] {
+        api.send(Method::PATCH, "/v1/queues/spare", json!({"fair": true})).await;
+        assert!(
+            api.send(Method::PATCH, "/v1/queues/spare/tenants/a", json!({"paused": true})).await.is_success()
+        );
+        assert!(api.send(Method::DELETE, &format!("/v1/queues/spare{how}"), json!({})).await.is_success());
+        api.send(Method::PATCH, "/v1/queues/spare", json!({"fair": true})).await;
+        assert_eq!(api.fetch::<Value>("/v1/queues/spare/tenants").await["total"], 0);
+    }
+}

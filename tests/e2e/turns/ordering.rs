@@ -131,3 +131,17 @@ async fn a_job_whose_worker_dies_after_reporting_does_not_run_again_even_while_t
     rig.verify().await;
     assert_eq!(order(&rig, &ids), [0, 1]);
 }
+
+#[tokio::test]
+async fn retention_leaves_a_dead_job_that_holds_its_key() {
+    let rig = Rig::builder().set("queues.default.ordering_on_dead", "hold").set("retention.dead", "1s");
+    let mut rig = rig.start().await;
+    let api = rig.serve().await;
+    rig.start(Service::recorder()).await;
+    let ids = api.submit_all([ordered("a", [Act::FailForGood]), ordered("a", [Act::Succeed])]).await;
+    api.ended(ids[0]).await;
+    let later = api.submit(job([Act::FailForGood])).await;
+    until("a later dead job to expire", async || api.get(&format!("/v1/jobs/{later}")).await.status == 404)
+        .await;
+    assert!(api.job(ids[0]).await.blocks_key && api.job(ids[1]).await.state == State::Waiting);
+}

@@ -95,3 +95,15 @@ async fn a_job_that_has_started_no_longer_expires() {
         assert!(job.state == State::Succeeded && job.expires.is_some(), "{job:?}");
     }
 }
+
+#[tokio::test]
+async fn a_burst_that_came_while_no_collector_ran_is_still_one_run() {
+    let mut rig = Rig::new().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    let api = rig.api_of(dispatcher);
+    rig.start(Service::recorder()).await;
+    let ids = api.submit_all((0..3).map(|_| debounced("a", [Act::Succeed], json!({"for": "1ms"})))).await;
+    rig.start(Service::collector()).await;
+    api.ended(ids[2]).await;
+    assert_eq!(order(&rig, &ids), [2]);
+}

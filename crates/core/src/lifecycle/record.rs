@@ -22,6 +22,13 @@ pub fn apply(record: &mut Record, mut event: Event) {
         Some(run) if event.error.is_empty() => run.error.clone(),
         _ => event.error,
     };
+    // A broker that is killed counts deliveries again. A held job has no next copy that would make up for that.
+    let is_latest_return = event.returned.is_some()
+        && event
+            .run
+            .as_ref()
+            .zip(record.runs.last())
+            .is_some_and(|(run, last)| run.started_at > last.started_at);
     add_history(&mut record.runs, &job, event.delivery, event.run);
 
     // Within one copy: waiting, running on delivery 1, done with it, running on delivery 2, ...
@@ -36,7 +43,8 @@ pub fn apply(record: &mut Record, mut event: Event) {
             if stored.tenant.is_empty() {
                 stored.tenant = std::mem::take(&mut job.tenant);
             }
-            (job.replay.cmp(&stored.replay), (job.step, phase) > (stored.step, record.phase))
+            let is_later = (job.step, phase) > (stored.step, record.phase);
+            (job.replay.cmp(&stored.replay), is_later || (job.step == stored.step && is_latest_return))
         }
     };
     match replay {

@@ -36,7 +36,7 @@ impl Arrivals {
         Ok(())
     }
 
-    /// Removes the batches up to the `last` that has been committed, and ends the `turn`.
+    /// Removes the batches up to the `last` that has been committed, if any was, and ends the `turn`.
     pub(super) async fn remove(&self, turn: &Delivery, last: (u64, i64)) -> Result<()> {
         let (sequence, stored_at) = last;
         // A stream that has gone back gives these sequences to new jobs, of which nobody else knows.
@@ -45,7 +45,7 @@ impl Arrivals {
                 self.stream.message(sequence).await?.is_some_and(|it| it.stored_at() == stored_at),
             )
         };
-        if !turn.receipt.is_fresh() && !is_same().await? {
+        if sequence == 0 || (!turn.receipt.is_fresh() && !is_same().await?) {
             return Ok(turn.receipt.answer("-NAK".into(), PATIENCE).await?);
         }
         self.stream.purge_below(&self.subject, sequence + 1).await?;

@@ -48,7 +48,9 @@ impl Ingest {
         ];
         sources.map(|(consumer, arrivals)| {
             let (shared, retention) = (Arc::clone(shared), Arc::clone(retention));
-            Self { consumer, arrivals, storing: Storing { tracer: Tracer::global(), shared, retention } }
+            let storing =
+                Storing { tracer: Tracer::global(), shared, retention, must_last: arrivals.is_some() };
+            Self { consumer, arrivals, storing }
         })
     }
 
@@ -102,13 +104,8 @@ impl Ingest {
     }
 
     async fn settle(&self, Pulled { deliveries, events, rejects, last }: &Pulled) {
-        let (began, Shared { monitor, store, .. }) = (Instant::now(), &*self.storing.shared);
-        let stored = async {
-            self.storing.store(events, rejects.clone()).await?;
-            // Once they leave `job-held`, the store has the only copy of these jobs.
-            if self.arrivals.is_some() { store.sync().await } else { Ok(()) }
-        };
-        if monitor.writes.note(stored.await).is_none() {
+        let (began, writes) = (Instant::now(), &self.storing.shared.monitor.writes);
+        if writes.note(self.storing.store(events, rejects.clone()).await).is_none() {
             join_all(deliveries.iter().map(|it| it.receipt.answer("-NAK".into(), RENEW_EVERY))).await;
             return;
         }

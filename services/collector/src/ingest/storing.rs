@@ -20,6 +20,8 @@ pub(super) struct Storing {
     pub(super) tracer: Tracer,
     pub(super) shared: Arc<Shared>,
     pub(super) retention: Arc<Retention>,
+    /// Set for held jobs. Once they leave `job-held`, the store has their only copy.
+    pub(super) must_last: bool,
 }
 
 impl Storing {
@@ -38,7 +40,10 @@ impl Storing {
                 Err(error) => return Err(error),
             }
         }
-        if rejects.is_empty() { Ok(()) } else { self.set_aside(&rejects).await }
+        if !rejects.is_empty() {
+            self.set_aside(&rejects).await?;
+        }
+        if self.must_last { self.shared.store.sync().await } else { Ok(()) }
     }
 
     /// Nothing else would ever end a held job, so it is stored as dead if it can be.
@@ -54,6 +59,9 @@ impl Storing {
     async fn commit(&self, events: &[Raw]) -> store::Result<Vec<Reject>> {
         let (began, began_at) = (Instant::now(), time::now());
         let mut transaction = self.shared.store.begin().await?;
+        if self.must_last {
+            transaction.outlast_server().await?;
+        }
         let folded = fold(&mut transaction, events, self.retention.grace).await?;
         crash::point("collector-before-commit");
         let committed = self.shared.commit(transaction, folded.ended).await?;

@@ -4,6 +4,7 @@ mod deciding;
 mod releases;
 mod slots;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ pub struct Keeper {
     /// The queues as they were when the broker had last been seen to have lost nothing of them.
     confirmed: Mutex<QueueRecords>,
     slots: Slots,
-    releases: Releases,
+    releases: Arc<Releases>,
     /// When the clock will next look, and what has it look sooner.
     alarm: AtomicI64,
     alarm_moved: Notify,
@@ -40,7 +41,7 @@ impl Keeper {
             queues: queues.clone(),
             confirmed: Mutex::default(),
             slots: Slots::new(connection),
-            releases: Releases::new(connection, store),
+            releases: Arc::new(Releases::new(connection, store)),
             alarm: AtomicI64::new(i64::MAX),
             alarm_moved: Notify::new(),
         }
@@ -67,15 +68,19 @@ impl Keeper {
         Box::pin(decide(transaction, &|queue| self.rules(queue), ended)).await
     }
 
-    /// It waits for the broker, so that the gate decides no faster than its jobs can be published.
     pub async fn follow_up(&self, Decided { release, alarm, has_backlog }: Decided) {
         alarm.into_iter().for_each(|at| self.wake_by(at));
         if has_backlog {
             self.note_backlog();
         }
         if let Some(release) = release {
-            Box::pin(self.releases.publish(release)).await;
+            self.releases.begin(release).await;
         }
+    }
+
+    /// Waits until the last release has been published.
+    pub async fn finish(&self) {
+        self.releases.finish().await;
     }
 
     /// Wakes the clock for a changed setting or a new worker, for as long as it is polled.

@@ -4,12 +4,13 @@
 //! for an earlier copy before it publishes one.
 
 use std::mem;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use jetjobs_core::flow::Mover;
 use jetjobs_core::lifecycle::is_untouched;
 use jetjobs_core::model::time;
-use jetjobs_core::model::wire::Job;
+use jetjobs_core::model::wire::{Job, Message};
 use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::Connection;
 use jetjobs_core::{Error, Result, crash};
@@ -18,7 +19,12 @@ use uuid::Uuid;
 
 use crate::store::{self, Action, CHUNK, Effect, Release, Store, Transaction};
 
+/// So much is published together, and shares the broker's syncs.
+const GROUP_BYTES: usize = 1 << 20;
+
 pub(super) struct Releases {
+    /// Held while a release is being published.
+    turn: Arc<tokio::sync::Mutex<()>>,
     store: Store,
     mover: Mover,
     /// Their rows are deleted with the next decision, which saves a commit.
@@ -29,10 +35,29 @@ pub(super) struct Releases {
 impl Releases {
     pub(super) fn new(connection: &Connection, store: &Store) -> Self {
         let condition = Condition::sound("releasing held jobs");
-        Self { store: store.clone(), mover: Mover::new(connection), published: Mutex::default(), condition }
+        Self {
+            turn: Arc::default(),
+            store: store.clone(),
+            mover: Mover::new(connection),
+            published: Mutex::default(),
+            condition,
+        }
     }
 
-    pub(super) async fn publish(&self, release: Release) {
+    /// Waits for the last release, and begins this one. So the gate decides while the broker stores, but no faster.
+    pub(super) async fn begin(self: &Arc<Self>, release: Release) {
+        let (turn, this) = (Arc::clone(&self.turn).lock_owned().await, Arc::clone(self));
+        tokio::spawn(async move {
+            this.publish(release).await;
+            drop(turn);
+        });
+    }
+
+    pub(super) async fn finish(&self) {
+        drop(self.turn.lock().await);
+    }
+
+    async fn publish(&self, release: Release) {
         crash::point("collector-before-release");
         if self.condition.note(self.send(&release).await).is_some() {
             crash::point("collector-after-release");
@@ -51,17 +76,22 @@ impl Releases {
     async fn send(&self, release: &Release) -> Result<()> {
         // A store that forgot a release would make it again.
         self.store.sync().await?;
-        // Read again, a chunk at a time, since all their payloads might not fit in memory.
-        for copies in release.jobs.chunks(CHUNK) {
+        // Read again, a part at a time, since all their payloads might not fit in memory.
+        let (mut chunks, mut group) = (release.jobs.chunks(CHUNK).peekable(), Vec::new());
+        while let Some(copies) = chunks.next() {
             let mut records = self.store.get_many(&Vec::from_iter(copies.iter().map(Job::uuid))).await?;
             if time::now() >= release.leased_until {
                 return Err(Error::Unavailable("it took too long".into()));
             }
-            let jobs = copies
-                .iter()
-                .filter_map(|copy| records.remove(&copy.uuid()).filter(|it| is_untouched(it, copy))?.job);
-            let publish = |mut job: Job| async move { self.mover.move_on(&mut job).await.map(drop) };
-            join_all(Vec::from_iter(jobs.map(publish))).await.into_iter().collect::<Result<()>>()?;
+            let job = |copy: &Job| records.remove(&copy.uuid()).filter(|it| is_untouched(it, copy))?.job;
+            group.extend(copies.iter().filter_map(job));
+            if chunks.peek().is_none() || group.iter().map(Job::encoded_len).sum::<usize>() >= GROUP_BYTES {
+                let publish = |mut job: Job| async move { self.mover.move_on(&mut job).await.map(drop) };
+                join_all(Vec::from_iter(group.drain(..).map(publish)))
+                    .await
+                    .into_iter()
+                    .collect::<Result<()>>()?;
+            }
         }
         Ok(())
     }

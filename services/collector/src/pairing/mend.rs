@@ -70,7 +70,7 @@ impl Mender {
                     .is_some()
             {}
         }
-        for keep in [Keep::EndedWithKey, Keep::DeadWithKey] {
+        for keep in [Keep::EndedWithKey, Keep::DeadWithKey, Keep::Blocking] {
             let mut after = (Uuid::nil(), since.max(expired));
             while let Some(last) = self.restore_some(&self.store.following(keep, after, CHUNK).await?).await?
             {

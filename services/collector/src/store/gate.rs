@@ -75,8 +75,7 @@ impl<S: BorrowMut<Session>> Tables for GateTables<S> {
     }
 
     async fn oldest_ready(&mut self, queue: &str, limit: usize) -> Result<Vec<Ticket>> {
-        // The sum keeps both databases off the index of ready tickets, all of which they would sort.
-        let select = Sql::new("SELECT * FROM tickets WHERE stage + 0 = 1 AND queue = ? ORDER BY id LIMIT ?");
+        let select = Sql::new("SELECT * FROM tickets WHERE stage = 1 AND queue = ? ORDER BY place LIMIT ?");
         self.read(select.bind(queue).bind(limit), ticket).await
     }
 

@@ -10,6 +10,8 @@ use super::gate::{GateTables, queue, tenant, ticket};
 use super::session::Session;
 use super::sql::Sql;
 
+const MOST_LINES_COUNTED: usize = 20_000;
+
 impl Store {
     pub async fn gate(&self) -> Result<GateTables<Session>> {
         self.read().await.map(GateTables)
@@ -65,9 +67,13 @@ impl GateTables<Session> {
     pub async fn holding_up_lines(&mut self, queue: &str, limit: usize) -> Result<Vec<(Uuid, u64)>> {
         let select = "SELECT id, behind FROM (SELECT id, stage,
                 (SELECT count(*) - 1 FROM tickets b WHERE b.line > 0 AND b.line = t.line) AS behind
-                FROM tickets t WHERE stage >= 4 AND stage IN (4, 5) AND queue = ? AND line > 0) AS firsts
+                FROM (SELECT id, stage, line FROM tickets WHERE stage >= 4 AND stage IN (4, 5) AND queue = ? AND line > 0
+                    ORDER BY stage DESC LIMIT ?) AS t) AS firsts
             WHERE stage = 5 OR behind > 0 ORDER BY stage DESC, behind DESC, id LIMIT ?";
-        self.read(Sql::new(select).bind(queue).bind(limit), |row| Ok((row.id(0)?, row.count(1)?))).await
+        self.read(Sql::new(select).bind(queue).bind(MOST_LINES_COUNTED).bind(limit), |row| {
+            Ok((row.id(0)?, row.count(1)?))
+        })
+        .await
     }
 
     /// Those with the most tickets, and how many the queue has in all.
@@ -87,8 +93,12 @@ impl GateTables<Session> {
     }
 
     pub async fn tenants_with_at_least(&mut self, tickets: u64) -> Result<Vec<Digest>> {
-        let select = Sql::new("SELECT id FROM tenants WHERE tickets >= ? ORDER BY id");
-        self.read(select.bind(tickets.cast_signed()), |row| row.get(0)).await
+        // Only large ones are indexed. Under a limit so low that others count, there are few tenants.
+        let select = Sql::new("SELECT id FROM tenants WHERE tickets >= ?").bind(tickets.cast_signed());
+        let select = select.push(if tickets >= 1000 { "AND tickets >= 1000" } else { "" });
+        let mut ids: Vec<Digest> = self.read(select, |row| row.get(0)).await?;
+        ids.sort_unstable();
+        Ok(ids)
     }
 
     /// A page of the tenants that have terms of their own.

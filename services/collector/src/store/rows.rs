@@ -25,6 +25,8 @@ pub enum Keep {
     Stray = 5,
     /// The job has been removed, and this row turns its late events away.
     Marker = 6,
+    /// None: the job is dead, and holds up its ordering key until someone deals with it.
+    Blocking = 7,
 }
 
 #[derive(Default)]

@@ -9,8 +9,8 @@ use super::sql::Sql;
 
 /// Up to this many jobs of a period are looked up one by one. More are quicker to come across in their lanes.
 const FEW: usize = 20_000;
-/// The rules from `Keep::Ended` to `Keep::DeadWithKey` all count from a job's end.
-const ENDED: &str = "WHERE keep > 0 AND keep IN (1, 2, 3, 4)";
+/// The rules from `Keep::Ended` to `Keep::DeadWithKey`, and `Keep::Blocking`, all count from a job's end.
+const ENDED: &str = "WHERE keep > 0 AND keep IN (1, 2, 3, 4, 7)";
 
 /// Which jobs a query is about.
 pub struct Selection(Filter);

@@ -185,6 +185,14 @@ impl Transaction {
         settings::write(&mut self.session, settings).await
     }
 
+    /// Has Postgres sync this commit. It could otherwise crash, forget it, and be back in time for [`Store::sync`].
+    pub async fn outlast_server(&mut self) -> Result<()> {
+        match self.session.is_sqlite() {
+            true => Ok(()),
+            false => self.session.script("SET LOCAL synchronous_commit TO DEFAULT".to_owned()).await,
+        }
+    }
+
     /// Lets it stand idle for any length of time, which Postgres otherwise takes for a frozen collector.
     pub async fn lift_time_limit(&mut self) -> Result<()> {
         let lift = self.session.either("SELECT 1", "SET LOCAL idle_in_transaction_session_timeout = 0");

@@ -1,6 +1,5 @@
 //! Events become jobs, whatever their order, and bad ones block nothing.
 
-use jetjobs_core::flow::Mover;
 use jetjobs_core::lifecycle;
 use jetjobs_core::model::wire::{Body, Event, EventBatch, Filter, Job, Message, Record, State};
 
@@ -130,15 +129,23 @@ async fn a_held_job_that_the_database_refuses_is_dead_and_the_rest_go_on(engine:
     );
     rig.database.run(refuse).await;
     let held = |bytes| Job { held: true, payload: Some(Body::raw(vec![7; bytes], "")), ..job() };
-    let (jobs, mover) = ([held(1), held(10_000), held(1)], Mover::new(&rig.connection));
-    for job in &jobs {
-        mover.hold(&Event::arrival(job.clone()), None).await.unwrap();
-    }
+    let jobs = [held(1), held(10_000), held(1)];
+    rig.hold(&jobs).await;
     let refused = rig.get(&jobs[1]).await.unwrap();
     assert!(refused.state() == State::Dead && refused.error.contains("the database refuses"), "{refused:?}");
     for job in [&jobs[0], &jobs[2]] {
         assert_eq!(rig.state(job).await, Some(State::Queued));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: set JETJOBS_TEST_POSTGRES"]
+async fn a_held_job_is_admitted_by_a_commit_that_postgres_syncs() {
+    let rig = Rig::with(Engine::Postgres, "store.sync = 'normal'").await;
+    rig.database.run("ALTER TABLE records ADD CHECK (current_setting('synchronous_commit') <> 'off')").await;
+    let job = Job { held: true, ..job() };
+    rig.hold(std::slice::from_ref(&job)).await;
+    assert_eq!(rig.state(&job).await, Some(State::Queued));
 }
 
 async fn odd_text_comes_back_as_it_went_in(engine: Engine) {

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use jetjobs_core::Error;
 use jetjobs_core::flow::Mover;
 use jetjobs_core::model::time;
-use jetjobs_core::model::wire::{Event, Filter, Job, List, Record, State, Stats};
+use jetjobs_core::model::wire::{Event, EventBatch, Filter, Job, List, Message, Record, State, Stats};
 use jetjobs_core::query::Queries;
 use jetjobs_core::topology::Connection;
 use jetjobs_local_nats::Server;
@@ -78,6 +78,13 @@ impl Rig {
         let publish = async |mut job: Job| self.mover.move_on(&mut job).await;
         try_join_all(accepted.filter(is_fresh).map(publish)).await.unwrap();
         try_join_all(events.iter().map(|event| self.mover.record(event))).await.unwrap();
+    }
+
+    /// Sends `jobs` to the gate.
+    pub async fn hold(&self, jobs: &[Job]) {
+        let events = jobs.iter().map(|job| Event::arrival(job.clone()).encode_to_vec().into()).collect();
+        let batch = EventBatch { events, ..EventBatch::default() }.encode_to_vec();
+        self.connection.held().publish(self.connection.names().arrivals(), &[], batch.into()).await.unwrap();
     }
 
     /// Sends `events`, and waits until they are stored.

@@ -15,7 +15,7 @@ use jetjobs_core::topology::Consumer;
 use jetjobs_runtime::nearest;
 
 use super::input::{Name, Object, Params};
-use super::retirement::retire;
+use super::retirement::{forget_tenants, retire};
 use super::state::{Handles, Shared};
 use super::types::{Problem, Queue, QueueChange, Queues, Result, Retired, Staffing, schema};
 
@@ -105,7 +105,10 @@ pub(super) async fn remove(api: Shared, Name(name): Name, params: Params) -> Res
                 "still holds jobs; `jetjobs queue remove {name} --cancel`, or ?cancel=true, cancels them"
             ));
         }
+        let is_fair = handles.queues.get(&name).policy.fair;
         handles.queues.remove(&name).await?;
+        // A plain queue can be removed with no collector.
+        forget_tenants(handles, &name).await.or_else(|error| if is_fair { Err(error) } else { Ok(()) })?;
         tracing::info!(queue = name, "removed a queue");
         return Ok(StatusCode::NO_CONTENT.into_response());
     }

@@ -5,7 +5,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jetjobs_core::Error;
 use jetjobs_core::flow::{Hop, Prepared};
 use jetjobs_core::model::info::State;
-use jetjobs_core::model::wire::{Filter, List};
+use jetjobs_core::model::wire::{Filter, List, Tenant, TenantChange, TenantTerms, Top};
 use jetjobs_core::topology::Delivery;
 
 use super::state::Handles;
@@ -27,6 +27,7 @@ pub(super) async fn retire(handles: &Handles, queue: &str) -> Result<u64> {
         let found = empty_inbox(handles, queue).await? + cancel_stored(handles, queue).await?;
         cancelled += found;
         if found == 0 {
+            forget_tenants(handles, queue).await?;
             match handles.queues.remove(queue).await {
                 Err(Error::Conflict(_)) => {}
                 removed => return Ok(removed.map(|()| cancelled)?),
@@ -37,6 +38,25 @@ pub(super) async fn retire(handles: &Handles, queue: &str) -> Result<u64> {
         "cancelled {cancelled} jobs, but more keep arriving in {queue}, which is now paused: stop what submits them"
     );
     Err(Problem::new(StatusCode::CONFLICT, detail))
+}
+
+/// Clears the settings of a queue's tenants, which a later queue of that name would otherwise inherit.
+pub(super) async fn forget_tenants(handles: &Handles, queue: &str) -> Result<(), Error> {
+    loop {
+        let mut tenants =
+            handles.queries.tenants(Top { queue: queue.into(), limit: PAGE as u32 }).await?.tenants;
+        tenants.retain(|tenant| tenant.terms.as_ref().is_some_and(|terms| *terms != TenantTerms::default()));
+        if tenants.is_empty() {
+            return Ok(());
+        }
+        for Tenant { queue, name, .. } in tenants {
+            let (weight, concurrency, rate, paused) = (Some(0), Some(0), Some(String::new()), Some(false));
+            handles
+                .queries
+                .change_tenant(TenantChange { queue, name, weight, concurrency, rate, paused })
+                .await?;
+        }
+    }
 }
 
 /// Goes by the broker, since the store has not heard of jobs in plain JSON.

@@ -1,6 +1,7 @@
 //! The gate, with the fold in front of it, in a simulated pipeline that has a clock of its own.
 
 mod faults;
+mod races;
 mod shares;
 mod store;
 mod tables;

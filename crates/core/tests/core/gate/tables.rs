@@ -79,7 +79,7 @@ impl Tables for &mut Memory {
 
     async fn oldest_ready(&mut self, queue: &str, limit: usize) -> Rows<Ticket> {
         self.read(
-            self.tickets_by(|it| (it.queue == queue && it.stage == Stage::Ready).then_some(it.id), limit),
+            self.tickets_by(|it| (it.queue == queue && it.stage == Stage::Ready).then_some(it.place), limit),
         )
     }
 
