@@ -18,7 +18,7 @@ Examples:
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create or replace a schedule, and print its next runs
-    Add(Add),
+    Add(Box<Add>),
     /// List schedules
     List,
     /// Remove a schedule. Jobs that it has submitted are left alone

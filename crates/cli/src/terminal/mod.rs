@@ -146,6 +146,16 @@ pub async fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
     Ok(agreed)
 }
 
+/// A figure that may be unknown or unset.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// A setting's value, with a star if its name is among those that are `overridden`.
+pub fn marked(overridden: &[String], name: &str, value: String) -> String {
+    if overridden.iter().any(|live| live == name) { value + "*" } else { value }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -160,14 +170,4 @@ mod tests {
         let payload = serde_json::value::RawValue::from_string("[1.10,\r\n\t\"\u{9b}\\n\"]".into()).unwrap();
         assert_eq!(json_text(&payload).unwrap(), r#"[1.10,   "\u009b\n"]"#);
     }
-}
-
-/// A figure that may be unknown or unset.
-pub fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
-}
-
-/// A setting's value, with a star if its name is among those that are `overridden`.
-pub fn marked(overridden: &[String], name: &str, value: String) -> String {
-    if overridden.iter().any(|live| live == name) { value + "*" } else { value }
 }

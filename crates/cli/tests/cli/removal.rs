@@ -42,7 +42,7 @@ async fn an_interrupted_removal_is_finished_by_the_next_and_covers_plain_json() 
     interrupt(&first);
     first.wait().unwrap();
     dev.ok("queue remove old --cancel");
-    let expected = json!({"scheduled": 0, "queued": 0, "running": 0, "retrying": 0, "succeeded": 0, "dead": 1, "cancelled": 1202});
+    let expected = json!({"scheduled": 0, "waiting": 0, "queued": 0, "running": 0, "retrying": 0, "succeeded": 0, "dead": 1, "cancelled": 1202});
     assert_eq!(counts(&dev), expected);
     assert_eq!(dev.ok("queue list --json").json()["queues"].as_array().unwrap().len(), 1);
     let streams = async_nats::jetstream::new(nats);

@@ -158,6 +158,7 @@ async fn lists_are_paged_and_filtered_and_the_counts_add_up() {
     let stats = stack.until("/v1/stats", "/totals/succeeded", json!(1)).await;
     let counts = json!({
         "scheduled": 0, "queued": 15, "running": 0, "retrying": 0, "succeeded": 1, "dead": 0, "cancelled": 0,
+        "waiting": 0,
     });
     assert_eq!((&stats["counts"], &stats["queues"]["idle"]["queued"]), (&counts, &json!(15)));
 

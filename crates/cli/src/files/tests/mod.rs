@@ -20,6 +20,9 @@ fn options(flags: &str) -> Options {
     struct Command {
         #[command(flatten)]
         options: Options,
+        /// One of the options needs one of these.
+        #[command(flatten)]
+        job: crate::submit::JobOptions,
     }
     <Command as clap::Parser>::parse_from(["test"].into_iter().chain(flags.split_whitespace())).options
 }
