@@ -31,9 +31,9 @@ export const queue = {
         shown && button("edit", "Edit", () => editQueue(shown)),
       ),
       h(
-        "div.columns",
-        h("div.stack", blocked(keys), tenantCard(name, shown?.fair, tenants, total)),
-        shown && card("Details", null, details(shown)),
+        "div.stack",
+        h("div.columns", blocked(keys), shown && card("Details", null, details(shown))),
+        tenantCard(name, shown?.fair, tenants, total),
       ),
     ];
   },
