@@ -212,7 +212,7 @@ SCENARIOS = {
         targets.turns,
     ),
     "newcomers": Scenario(
-        "From acceptance to start, for the one job of a new tenant behind another's backlog. Shipped settings.",
+        "From acceptance to start, for a new tenant's job behind another's backlog. Shipped settings.",
         {
             "Behind empty jobs": at_gate("newcomers", 200_000, Mix(tenants=1)),
             "Behind jobs of 50 ms": at_gate("newcomers", 200_000, Mix(tenants=1), "sleep", '{"for":"50ms"}'),

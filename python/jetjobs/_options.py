@@ -71,4 +71,11 @@ def _same(value: object) -> object:
     return value
 
 
-_CONVERSIONS: dict[str, Any] = {"timeout": duration, "delay": duration, "backoff": _backoff, "run_at": str, "expires": _expires, "debounce": _debounce}
+_CONVERSIONS: dict[str, Any] = {
+    "timeout": duration,
+    "delay": duration,
+    "backoff": _backoff,
+    "run_at": str,
+    "expires": _expires,
+    "debounce": _debounce,
+}
