@@ -89,3 +89,12 @@ fn held_jobs_keep_their_order_and_tenants_their_settings_through_a_backup(store:
     restored.wait_for(10, "dead");
     assert!(!restored.folder.path().join("notes").exists());
 }
+
+#[test]
+fn the_queues_of_a_dispatcher_that_has_no_gate_can_be_read() {
+    let mut queue = Dev::start("").ok("queue list --json").json()["queues"][0].take();
+    for field in ["fair", "tenant_concurrency", "tenant_rate", "ordering_on_dead", "held", "blocked_keys"] {
+        queue.as_object_mut().unwrap().remove(field).unwrap();
+    }
+    assert!(!serde_json::from_value::<jetjobs_dispatcher::api::types::Queue>(queue).unwrap().fair);
+}

@@ -35,6 +35,8 @@ pub struct Queue {
     #[schema(value_type = Option<schema::Rate>)]
     pub rate: Option<Rate>,
     /// Whether every job waits its tenant's turn.
+    #[serde(default)]
+    #[schema(required)]
     pub fair: bool,
     /// How many jobs of each tenant may run at once, across all workers.
     pub tenant_concurrency: Option<u32>,
@@ -42,6 +44,8 @@ pub struct Queue {
     #[schema(value_type = Option<schema::Rate>)]
     pub tenant_rate: Option<Rate>,
     /// What a dead job does to the later jobs with its ordering key.
+    #[serde(default)]
+    #[schema(required)]
     pub ordering_on_dead: OnDead,
     /// The settings that were changed live, and win over the configuration.
     pub overridden: Vec<String>,
