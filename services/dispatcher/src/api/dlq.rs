@@ -44,7 +44,7 @@ pub(super) async fn groups(api: Shared, params: Params) -> Result<Json<ErrorGrou
     Ok(Json(ErrorGroups { groups, groups_left_out, jobs_left_out }))
 }
 
-/// Export dead jobs, oldest first
+/// Export dead jobs
 ///
 /// If the export cannot be finished, the connection is broken off, so a part never passes for the whole.
 #[utoipa::path(
@@ -130,8 +130,10 @@ pub(super) async fn replay(api: Shared, Object(request): Object<Triage>) -> Resu
     let (mut work, filter) = Work::plan(&api, request.filter()?.unwrap_or_default(), &request).await?;
     let mut cursor = String::new();
     while let Some(limit) = work.next_batch().await? {
+        // So that jobs with one ordering key run again in their order.
+        let list = List { filter: Some(filter.clone()), limit, cursor, oldest_first: true };
         let Page { records, next } =
-            page(&work.handles.queries, &filter, limit, cursor).await.map_err(|error| work.stopped(error))?;
+            work.handles.queries.list(list).await.map_err(|error| work.stopped(error))?;
         let handles = Arc::clone(work.handles);
         let batch = async move { handles.control.replay_all(&records).await };
         let replays = uninterrupted(batch).await.map_err(|error| work.stopped(error))?;
@@ -260,7 +262,6 @@ fn dead(filter: Filter) -> Result<wire::Filter> {
     filter.into_wire(Some(info::State::Dead))
 }
 
-/// Oldest first, so that jobs with one ordering key run again in their order.
 async fn page(queries: &Queries, filter: &wire::Filter, limit: u32, cursor: String) -> Result<Page, Error> {
-    queries.list(List { filter: Some(filter.clone()), limit, cursor, oldest_first: true }).await
+    queries.list(List { filter: Some(filter.clone()), limit, cursor, oldest_first: false }).await
 }
