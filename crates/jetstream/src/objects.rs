@@ -17,8 +17,8 @@ use tokio::sync::SemaphorePermit;
 
 use crate::{Error, JetStream, Result, Stream};
 
+/// In base64, one still fits a message.
 const CHUNK_BYTES: usize = 512 << 10;
-const CHUNKS_PER_READ: usize = 2;
 /// A size that came from outside is believed up to this, before any byte has arrived.
 const MOST_RESERVED: u64 = 64 << 20;
 
@@ -61,15 +61,17 @@ impl Objects {
     }
 
     /// An object of a known size; nothing if it has been removed.
+    ///
+    /// It is not read by direct gets. The server sends those from a pool of buffers that never shrink, so a
+    /// thousand of them would each come to be as large as a chunk.
     pub async fn get(&self, name: &str, size: u64) -> Result<Option<Bytes>> {
         let (subject, mut sequence) = (self.chunk_subject(name), 0);
         let mut bytes = BytesMut::with_capacity(size.min(MOST_RESERVED) as usize);
         while (bytes.len() as u64) < size {
             let _turn = self.stream.jetstream.traffic().downloads.take().await;
-            let chunks = self.stream.scan_to_end(&subject, sequence + 1, CHUNKS_PER_READ).await?;
-            let Some(last) = chunks.last() else { return Ok(None) };
-            sequence = last.sequence;
-            chunks.iter().for_each(|chunk| bytes.extend_from_slice(&chunk.payload));
+            let Some(chunk) = self.stream.next(&subject, sequence + 1).await? else { return Ok(None) };
+            sequence = chunk.sequence;
+            bytes.extend_from_slice(&chunk.payload);
         }
         Ok(Some(bytes.freeze()))
     }

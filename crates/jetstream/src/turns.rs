@@ -21,7 +21,6 @@ pub(crate) struct Turns {
 pub(crate) struct Traffic {
     /// For one chunk of an object, so that a small object never waits for the whole of a large one.
     pub(crate) uploads: Turns,
-    /// For a few chunks of an object.
     pub(crate) downloads: Turns,
     /// For a page of a stream.
     pub(crate) scans: Turns,
@@ -32,7 +31,7 @@ pub(crate) struct Traffic {
 impl Default for Traffic {
     fn default() -> Self {
         let turns = Turns::new;
-        Self { uploads: turns(4), downloads: turns(2), scans: turns(8), reads: turns(32) }
+        Self { uploads: turns(4), downloads: turns(3), scans: turns(8), reads: turns(32) }
     }
 }
 

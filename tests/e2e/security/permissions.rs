@@ -69,7 +69,7 @@ async fn each_role_is_refused_what_it_does_not_need() {
         ("$JS.ACK.job-inbox.queue-default.1.1.1.1.0", &["dispatcher", "collector", "submitter"]),
         ("$JS.API.STREAM.MSG.GET.job-inbox", &outer),
         ("$JS.API.STREAM.PURGE.OBJ_job-bodies", &outer),
-        ("$JS.API.DIRECT.GET.OBJ_job-bodies", &["submitter"]),
+        ("$JS.API.STREAM.MSG.GET.OBJ_job-bodies", &["submitter"]),
     ];
     let subscriptions: &[(&str, &[&str])] = &[
         (">", &everyone),

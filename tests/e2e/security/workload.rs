@@ -1,9 +1,9 @@
 //! Every path through the pipeline, with each program under its own role.
 
+use jetjobs_core::model::wire::INLINE_BYTES;
 use std::time::Duration;
 
 use jetjobs::{Body, Client};
-use jetjobs_core::bodies::INLINE_BYTES;
 use jetjobs_core::topology::Connection;
 use jetjobs_tests::*;
 use reqwest::Method;
