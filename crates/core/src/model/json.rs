@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserializer, de};
 use serde_json::value::RawValue;
 
+use super::wire::clip;
+
 /// The fields of an object in their order, repeats included. It stops at one more than `most`.
 pub fn fields(json: &[u8], most: usize) -> Option<Vec<(String, &RawValue)>> {
     struct Fields<'a, 'de>(&'a mut Vec<(String, &'de RawValue)>, usize);
@@ -29,6 +31,24 @@ pub fn fields(json: &[u8], most: usize) -> Option<Vec<(String, &RawValue)>> {
     let mut fields = Vec::new();
     let read = serde_json::Deserializer::from_slice(json).deserialize_map(Fields(&mut fields, most));
     (read.is_ok() || fields.len() > most).then_some(fields)
+}
+
+/// The start of the name of a field that takes over `limit` bytes, and is not one of the `payloads`.
+///
+/// Such a field is refused unread: parsing it, and quoting it in an error, would take many times its size.
+pub fn huge_field(json: &[u8], limit: usize, payloads: &[&str]) -> serde_json::Result<Option<String>> {
+    // No request has nearly so many fields, and the first that is unknown ends its parsing.
+    const MOST_FIELDS: usize = 100;
+    if json.len() <= limit {
+        return Ok(None);
+    }
+    let Some(fields) = fields(json, MOST_FIELDS) else {
+        return serde_json::from_slice::<&RawValue>(json).and(Ok(None));
+    };
+    let is_huge = |(name, value): &(String, &RawValue)| {
+        name.len() + value.get().len() > limit && !payloads.contains(&&**name)
+    };
+    Ok(fields.into_iter().find(is_huge).map(|(name, _)| clip(name, 100)))
 }
 
 /// The elements of an array. It stops at one more than `most`.

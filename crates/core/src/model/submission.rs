@@ -95,8 +95,9 @@ impl Submission {
                 r#"must be a JSON object such as {"kind": "echo", "payload": 1}"#,
             ));
         }
-        if text.len() > MAX_FIELD_BYTES {
-            check_sizes(text)?;
+        let huge = json::huge_field(text, MAX_FIELD_BYTES, &["payload"]);
+        if let Some(name) = huge.map_err(|error| explain(text, &error))? {
+            return Err(Error::invalid(name, format!("is over the limit of {MAX_FIELD_BYTES} bytes")));
         }
         let form: Form<'_> = serde_json::from_slice(text).map_err(|error| explain(text, &error))?;
         let start = match (form.delay, form.run_at) {
@@ -199,21 +200,6 @@ fn turn(
 fn within_reach(field: &str, when: When, now: i64) -> Result<i64> {
     let too_far = || Error::invalid(field, format!("must be at most {} away", Period(Period::MAX)));
     Some(when.at(now)).filter(|at| *at <= time::after(now, Period::MAX)).ok_or_else(too_far)
-}
-
-/// Refuses a huge field unread: parsing it, and quoting it in an error, would take many times its size.
-fn check_sizes(text: &[u8]) -> Result<()> {
-    // No job has nearly so many fields, and the first that is unknown ends the parsing.
-    let fields = json::fields(text, 100).unwrap_or_default();
-    let is_huge = |(name, value): &(String, &RawValue)| {
-        name != "payload" && name.len() + value.get().len() > MAX_FIELD_BYTES
-    };
-    if fields.is_empty() {
-        let read = serde_json::from_slice::<&RawValue>(text);
-        read.map_err(|error| Error::invalid("job", format!("is not valid JSON: {error}")))?;
-    }
-    let Some((name, _)) = fields.into_iter().find(is_huge) else { return Ok(()) };
-    Err(Error::invalid(clip(name, 100), format!("is over the limit of {MAX_FIELD_BYTES} bytes")))
 }
 
 /// Finds the field at fault. Tracking the path is slow, so it is only done once parsing has failed.

@@ -9,11 +9,9 @@ use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use jetjobs_core::model::settings::Period;
-use jetjobs_core::model::wire::clip;
 use jetjobs_core::model::{ENVELOPE_BYTES, json};
 use serde::de::DeserializeOwned;
 use serde_json::Map;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 
 use super::state::Api;
@@ -21,8 +19,6 @@ use super::types::{Problem, Result};
 
 /// The size of a body that holds settings. A schedule's has a job of up to 64 KiB in it.
 pub(super) const SETTINGS_BYTES: u64 = 128 << 10;
-/// No body has nearly so many, and the first that is unknown ends the parsing.
-const MOST_FIELDS: usize = 100;
 /// A body must keep up this many bytes a second, or one byte now and then would hold memory for ever.
 const SLOWEST_RATE: u64 = 4 << 10;
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -144,18 +140,9 @@ fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
     let malformed =
         |error: &serde_json::Error| Problem::invalid("body", format!("is not valid JSON: {error}"));
-    if text.len() as u64 > SETTINGS_BYTES {
-        // Only a payload may be so large. To parse another field, or to quote it in an error, takes many times its size.
-        serde_json::from_slice::<&RawValue>(text).map_err(|error| malformed(&error))?;
-        for (name, value) in json::fields(text, MOST_FIELDS).unwrap_or_default() {
-            let is_huge = (name.len() + value.get().len()) as u64 > SETTINGS_BYTES;
-            if is_huge && !["payload", "payload_base64"].contains(&&*name) {
-                return Err(Problem::invalid(
-                    &clip(name, 100),
-                    format!("is over the limit of {SETTINGS_BYTES} bytes"),
-                ));
-            }
-        }
+    let huge = json::huge_field(text, SETTINGS_BYTES as usize, &["payload", "payload_base64"]);
+    if let Some(name) = huge.map_err(|error| malformed(&error))? {
+        return Err(Problem::invalid(&name, format!("is over the limit of {SETTINGS_BYTES} bytes")));
     }
     let mut json = serde_json::Deserializer::from_slice(text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
