@@ -8,20 +8,18 @@ use uuid::Uuid;
 /// An application's database with an outbox, and a pipeline whose dispatchers relay it.
 struct Shop {
     rig: Rig,
-    database: Database,
 }
 
 impl Shop {
     async fn open(rig: RigBuilder, pool_mode: Option<&str>) -> Self {
         let database = Database::create(pool_mode).await;
-        for _twice in 0..2 {
-            jetjobs_dispatcher::outbox::install(database.url().as_str()).await.unwrap();
-        }
-        Self { rig: rig.set("outboxes.shop.url", database.url_for_services()).start().await, database }
+        // Installing it once more must do no harm.
+        jetjobs_dispatcher::outbox::install(database.url().as_str()).await.unwrap();
+        Self { rig: rig.outbox(database).await.start().await }
     }
 
     async fn connect(&self) -> PgConnection {
-        PgConnection::connect(self.database.url().as_str()).await.unwrap()
+        PgConnection::connect(self.rig.outbox.as_ref().unwrap().url().as_str()).await.unwrap()
     }
 
     async fn submit_all(&self, jobs: impl IntoIterator<Item = Value>) -> Vec<Uuid> {

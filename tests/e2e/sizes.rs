@@ -1,6 +1,6 @@
 //! Payloads and results at the edges: of a message, and of `limits.body`.
 
-use jetjobs_core::bodies::INLINE_BYTES;
+use jetjobs_core::model::wire::INLINE_BYTES;
 use jetjobs_tests::*;
 
 const LIMIT: usize = 1536 << 10;

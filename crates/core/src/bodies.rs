@@ -7,12 +7,9 @@ use uuid::Uuid;
 
 use crate::model::info::JobInfo;
 use crate::model::time;
-use crate::model::wire::{Body, Job, Record};
+use crate::model::wire::{Body, INLINE_BYTES, Job, Record};
 use crate::topology::Connection;
 use crate::{Error, Result};
-
-/// A body up to this size travels inside messages. A record holds two, and must fit in one message.
-pub const INLINE_BYTES: usize = 128 << 10;
 
 pub struct Bodies(Objects);
 

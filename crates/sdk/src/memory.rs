@@ -3,9 +3,9 @@
 //! A payload's size is known, so its job waits for room before it starts. Output grows, and jobs that had
 //! each taken a part of the room would wait for one another for ever. So one job at a time may overdraw.
 
+use jetjobs_core::model::wire::INLINE_BYTES;
 use std::sync::Arc;
 
-use jetjobs_core::bodies::INLINE_BYTES;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

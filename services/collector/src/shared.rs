@@ -68,9 +68,7 @@ impl Shared {
         self.metrics.ended(&tally);
         self.chronicle.add(&tally.activity);
         self.announcer.announce(ended).await;
-        if tally.effects > 0 {
-            self.effects.wake();
-        }
+        tally.tracks.iter().for_each(|track| self.effects.wake(*track));
         self.keeper.follow_up(decided).await;
     }
 }

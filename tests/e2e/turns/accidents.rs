@@ -116,12 +116,9 @@ async fn a_store_that_goes_back_reports_the_held_jobs_that_may_have_run(store: S
     let delayed = api.submit(ordered("b", [Act::Succeed]).with("delay", "1h")).await;
     api.job(delayed).await;
     let snapshot = rig.snapshot_store().await;
-    let notes = rig.connection().await.keys();
-    let noted = async || notes.get("store").await.unwrap().unwrap().sequence;
-    let before = noted().await;
     rig.start(Service::recorder()).await;
     api.reached(ids[2], State::Running).await;
-    until("the broker to know of a later store", async || noted().await > before).await;
+    rig.store_noted_since(snapshot.taken_at).await;
 
     rig.restore_store(&snapshot).await;
     for id in [ids[0], ids[1], ids[3]] {
@@ -140,12 +137,9 @@ async fn a_job_that_died_after_the_backup_frees_its_key(store: Store) {
     let first = api.submit(ordered("a", [Act::FailForGood])).await;
     until("its release", async || rig.messages("job-inbox").await == 1).await;
     let snapshot = rig.snapshot_store().await;
-    let notes = rig.connection().await.keys();
-    let noted = async || notes.get("store").await.unwrap().unwrap().sequence;
-    let before = noted().await;
     rig.start(Service::recorder()).await;
     until("its dead letter", async || rig.messages("job-dlq").await == 1).await;
-    until("the broker to know of a later store", async || noted().await > before).await;
+    rig.store_noted_since(snapshot.taken_at).await;
 
     rig.restore_store(&snapshot).await;
     assert_eq!(api.ended(first).await.dead_reason, Some(DeadReason::Permanent));

@@ -1,11 +1,11 @@
 //! Making an archive. It is done once for each format; CONTRIBUTING.md has the command.
 
+use jetjobs_core::model::wire::INLINE_BYTES;
 use std::fs::{self, File};
 use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use jetjobs_core::bodies::INLINE_BYTES;
 use jetjobs_tests::*;
 use reqwest::Method;
 use tempfile::TempDir;

@@ -12,6 +12,7 @@ use super::*;
 on_both_stores!(
     words_are_counted_right_while_everything_is_killed,
     a_store_that_goes_back_runs_no_job_again_by_itself,
+    a_resend_of_what_the_store_has_forgotten_runs_nothing_again,
 );
 
 async fn words_are_counted_right_while_everything_is_killed(store: Store) {
@@ -122,12 +123,9 @@ async fn a_store_that_goes_back_runs_no_job_again_by_itself(store: Store) {
         .await;
     api.counted(State::Queued, 1).await;
     let snapshot = rig.snapshot_store().await;
-    let notes = rig.connection().await.keys();
-    let noted = async || notes.get("store").await.unwrap().unwrap().sequence;
-    let before = noted().await;
     rig.start(Service::recorder()).await;
     api.workflow_ended(id).await;
-    until("the broker to know of a later store", async || noted().await > before).await;
+    rig.store_noted_since(snapshot.taken_at).await;
 
     rig.restore_store(&snapshot).await;
     let workflow = api.workflow_ended(id).await;
@@ -137,6 +135,92 @@ async fn a_store_that_goes_back_runs_no_job_again_by_itself(store: Store) {
     // The broker would take the jobs of the fan-out for repeats of those that it has just had.
     api.replay_workflow(id).await;
     assert_eq!((api.workflow_ended(id).await.state, rig.runs().len()), (State::Succeeded, 8));
+}
+
+async fn a_resend_of_what_the_store_has_forgotten_runs_nothing_again(store: Store) {
+    let mut rig = Rig::builder().store(store).start().await;
+    let api = rig.serve().await;
+    let snapshot = rig.snapshot_store().await;
+    rig.start(Service::recorder()).await;
+    let ordered = || job([Act::Succeed]).with("ordering_key", "a").keyed();
+    let (held, second) = (ordered(), part([Act::Succeed], json!({"inputs": {"a": "a"}})));
+    let workflow = json!({"key": "k", "jobs": {"a": part([Act::Succeed], json!({})), "b": second}});
+    let send = async || (api.insist(&held).await.id(), api.try_submit_workflow(&workflow).await.id());
+    let (job, id) = send().await;
+    tokio::join!(api.ended(job), api.workflow_ended(id));
+    for stream in ["job-held", "job-inbox", "job-results"] {
+        rig.emptied(stream).await;
+    }
+    rig.store_noted_since(snapshot.taken_at).await;
+    rig.restore_store(&snapshot).await;
+    api.counted(State::Succeeded, 0).await;
+
+    assert_eq!(send().await, (job, id));
+    let lost = api.workflow_ended(id).await;
+    assert!(lost.jobs.values().all(|job| job.dead_reason == Some(DeadReason::Lost)), "{lost:?}");
+    // It does not hold up its key until an audit has looked for it.
+    assert_eq!(api.job(job).await.dead_reason, Some(DeadReason::Lost));
+    assert_eq!((api.ended(api.submit(ordered()).await).await.state, rig.runs().len()), (State::Succeeded, 4));
+
+    api.replay_workflow(id).await;
+    send().await;
+    let ends = [api.ended(job).await.state, api.workflow_ended(id).await.state];
+    assert_eq!((ends, rig.runs().len()), ([State::Succeeded; 2], 7));
+}
+
+#[tokio::test]
+async fn a_held_job_that_has_run_is_reported_lost_although_it_is_resent_while_no_store_answers() {
+    let mut rig = Rig::builder().store(Store::Sqlite).start().await;
+    let (api, held) = (rig.serve().await, job([Act::Succeed]).with("ordering_key", "a").keyed());
+    rig.start(Service::recorder()).await;
+    let id = api.ended(api.submit(&held).await).await.id;
+    for stream in ["job-held", "job-inbox", "job-results"] {
+        rig.emptied(stream).await;
+    }
+    rig.stop(rig.collectors()[0]).await;
+    assert_eq!(api.submit(&held).await, id);
+    rig.start(Service::collector().set("store.url", "sqlite://new.db")).await;
+    assert_eq!((api.ended(id).await.dead_reason, rig.runs().len()), (Some(DeadReason::Lost), 1));
+}
+
+#[tokio::test]
+async fn resends_that_no_store_can_answer_keep_to_the_limits() {
+    let mut rig = Rig::builder().set("limits.held", 10).start().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    let (api, held) = (rig.api_of(dispatcher), job([Act::Succeed]).with("ordering_key", "a").keyed());
+    let workflow = json!({"key": "k", "jobs": {"a": part([Act::Succeed], json!({}))}});
+    api.submit(&held).await;
+    api.try_submit_workflow(&workflow).await.id();
+
+    let refusal = |reply: Reply| (!reply.is_success()).then_some(reply);
+    let of_job = until_some("a refusal", async || refusal(api.try_submit(&held).await)).await;
+    let of_workflow =
+        until_some("a refusal", async || refusal(api.try_submit_workflow(&workflow).await)).await;
+    for reply in [of_job, of_workflow] {
+        assert!(reply.status == 503 && reply.text.contains("limits.held"), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_cancel_may_be_repeated_although_the_workflow_is_then_dead() {
+    let (_rig, api) = pipeline(Rig::builder(), Service::recorder()).await;
+    let jobs = json!({"a": part([Act::FailForGood], json!({})), "b": part([Act::Hang], json!({}))});
+    let id = api.submit_workflow(jobs).await;
+    api.counted(State::Dead, 1).await;
+    for _twice in 0..2 {
+        let reply = api.cancel_workflow(id).await;
+        assert!(reply.is_success() && reply.parse::<WorkflowInfo>().state == State::Dead, "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_cancel_of_a_wide_workflow_is_answered_only_once_every_job_is_stopped() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let id = api.submit_workflow(json!({"each": {"kind": "echo", "for_each": vec![0; 4500]}})).await;
+    api.counted(State::Queued, 4500).await;
+    until("an answer to the cancel", async || api.cancel_workflow(id).await.is_success()).await;
+    assert_eq!(rig.messages("KV_job-cancels").await, 4500);
 }
 
 #[tokio::test]

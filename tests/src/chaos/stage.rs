@@ -3,7 +3,7 @@
 use std::iter;
 
 use super::plan::{Feature, Plan};
-use crate::{ProcessId, Rig, RigBuilder, Service};
+use crate::{Database, ProcessId, Rig, RigBuilder, Service};
 
 pub(super) const DISPATCHERS: usize = 2;
 /// Those in Rust, which serve every queue but one.
@@ -36,15 +36,16 @@ pub(super) async fn set(plan: &Plan, rig: RigBuilder) -> (Rig, Vec<ProcessId>) {
     let rig =
         queues.iter().fold(rig, |rig, (name, own)| rig.config(format!("[queues.{name}]\n{common}\n{own}")));
     let served = Vec::from_iter(queues.iter().map(|(name, _)| *name).filter(|name| *name != PYTHON_QUEUE));
-    let mut rig = if plan.has(Feature::Outbox) { rig.outbox() } else { rig }
-        .nodes(plan.nodes)
-        .jetstream(if plan.is_synced { "sync_interval: always" } else { "" })
-        .store(plan.store)
-        .set("worker.queues", served.join(","))
-        .set("worker.concurrency", SLOTS)
-        .set("worker.shutdown_grace", "500ms")
-        .start()
-        .await;
+    let mut rig =
+        if plan.has(Feature::Outbox) { rig.outbox(Database::create(None).await).await } else { rig }
+            .nodes(plan.nodes)
+            .jetstream(if plan.is_synced { "sync_interval: always" } else { "" })
+            .store(plan.store)
+            .set("worker.queues", served.join(","))
+            .set("worker.concurrency", SLOTS)
+            .set("worker.shutdown_grace", "500ms")
+            .start()
+            .await;
 
     let in_python = Service::python_recorder().set("worker.queues", PYTHON_QUEUE);
     let services = [

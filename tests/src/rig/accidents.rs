@@ -5,6 +5,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use jetjobs_core::model::names::note;
+use jetjobs_jetstream::Stored;
 use serde_json::Value;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
@@ -18,7 +20,11 @@ use crate::{ProcessId, clock, recorder, until};
 const STORE_FILE: &str = "jetjobs.db";
 
 /// The files of a broker or a store, as they once were.
-pub struct Snapshot(TempDir);
+pub struct Snapshot {
+    folder: TempDir,
+    /// When it was made.
+    pub taken_at: i64,
+}
 
 impl Rig {
     /// Empties a stream, as `nats stream purge` does.
@@ -44,7 +50,7 @@ impl Rig {
 
     /// Copies the streams of a lone broker, as they are on its disk just now.
     pub fn snapshot_broker(&mut self) -> Snapshot {
-        let snapshot = Snapshot(TempDir::new().expect("a scratch folder"));
+        let snapshot = Snapshot::new();
         self.freeze_node(0);
         copy(&self.streams_folder(), &snapshot.path());
         self.thaw_node(0);
@@ -66,7 +72,7 @@ impl Rig {
 
     /// Backs up the store with the database's own tool, while it is in use.
     pub async fn snapshot_store(&self) -> Snapshot {
-        let snapshot = Snapshot(TempDir::new().expect("a scratch folder"));
+        let snapshot = Snapshot::new();
         if let Some(url) = self.database_url() {
             run(Command::new("pg_dump")
                 .args(["--format=custom", "--dbname", &url, "--file"])
@@ -79,7 +85,16 @@ impl Rig {
             sqlx::raw_sql(vacuum).execute(&mut store).await.expect("a copy of the store");
             store.close().await.expect("the store's file");
         }
-        snapshot
+        Snapshot { taken_at: clock::now(), ..snapshot }
+    }
+
+    /// Waits until the broker has heard that the store has come further, so that it knows an earlier copy for one.
+    /// Jobs must change meanwhile, or just have.
+    pub async fn store_noted_since(&self, time: i64) {
+        let notes = self.connection().await.keys();
+        let is_later = |note: Stored| note.stored_at() > time;
+        let is_noted = async || notes.get(note::STORE).await.is_ok_and(|note| note.is_some_and(is_later));
+        until("the broker to know of a later store", is_noted).await;
     }
 
     /// Stops the collectors, puts `snapshot` in the store's place, and starts them again without waiting.
@@ -164,8 +179,12 @@ impl Rig {
 }
 
 impl Snapshot {
+    fn new() -> Self {
+        Self { folder: TempDir::new().expect("a scratch folder"), taken_at: clock::now() }
+    }
+
     fn path(&self) -> PathBuf {
-        self.0.path().join("snapshot")
+        self.folder.path().join("snapshot")
     }
 }
 

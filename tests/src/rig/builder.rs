@@ -16,7 +16,7 @@ use crate::{Behind, PATIENCE, Store};
 const SERVER_LIMITS: &str = "limits { max_request_batch: 256, duplicate_window: \"60s\" }\n";
 
 /// The settings of a [`Rig`].
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 #[must_use]
 pub struct RigBuilder {
     nodes: usize,
@@ -25,7 +25,7 @@ pub struct RigBuilder {
     server: ServerBuilder,
     jetstream: String,
     is_open: bool,
-    has_outbox: bool,
+    outbox: Option<Database>,
     settings: Settings,
 }
 
@@ -42,9 +42,11 @@ impl RigBuilder {
         self
     }
 
-    /// Has the dispatchers relay the outbox of an application's database, which needs Postgres.
-    pub fn outbox(mut self) -> Self {
-        self.has_outbox = true;
+    /// Gives an application's database an outbox, and has the dispatchers relay that.
+    pub async fn outbox(mut self, database: Database) -> Self {
+        jetjobs_dispatcher::outbox::install(database.url().as_str()).await.expect("an outbox");
+        self.settings.set("outboxes.shop.url", database.url_for_services());
+        self.outbox = Some(database);
         self
     }
 
@@ -125,11 +127,6 @@ impl RigBuilder {
             "store.url",
             database.as_ref().map_or("sqlite://jetjobs.db".to_owned(), Database::url_for_services),
         );
-        let outbox = if self.has_outbox { Some(Database::create(None).await) } else { None };
-        if let Some(outbox) = &outbox {
-            jetjobs_dispatcher::outbox::install(outbox.url().as_str()).await.expect("an outbox");
-            settings.set("outboxes.shop.url", outbox.url_for_services());
-        }
         settings.overlay(self.settings);
         // No pool: a kept connection to a process that has been restarted would fail the next request.
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
@@ -137,7 +134,7 @@ impl RigBuilder {
             processes: Vec::new(),
             broker,
             database,
-            outbox,
+            outbox: self.outbox,
             settings,
             has_permissions: !self.is_open,
             has_nginx: self.behind.contains(&Behind::Nginx),

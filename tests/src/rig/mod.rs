@@ -46,7 +46,8 @@ pub struct Rig {
     processes: Vec<Process>,
     broker: Broker,
     database: Option<Database>,
-    pub(crate) outbox: Option<Database>,
+    /// The application's database, if it has an outbox.
+    pub outbox: Option<Database>,
     settings: Settings,
     has_permissions: bool,
     has_nginx: bool,

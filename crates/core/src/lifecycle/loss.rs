@@ -9,6 +9,12 @@ pub fn lose(record: &Record, why: &str) -> Event {
     Event { run: cut_short(record), ..Event::dead(job, DeadReason::Lost, why.to_owned()) }
 }
 
+/// The same for a job that has been sent again after the store had forgotten it.
+pub fn lose_forgotten(job: Job) -> Event {
+    let why = "lost: the store has gone back to before this job, and it may or may not have run";
+    Event::dead(job, DeadReason::Lost, why.to_owned())
+}
+
 /// The event that gives it a new copy, which waits for as long as the old one would have.
 pub fn replace(record: &Record, now: i64) -> Event {
     let next = next::replacement(record, now);

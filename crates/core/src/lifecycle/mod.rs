@@ -13,6 +13,6 @@ pub mod workflow;
 
 pub use history::{MAX_RUNS, merge_runs};
 pub use leftover::{Leftover, is_overtaken, is_spent, is_untouched, leftover, outline};
-pub use loss::{lose, recall, replace};
+pub use loss::{lose, lose_forgotten, recall, replace};
 pub use record::apply;
 pub use verdict::{Ending, Retry, Verdict, decide, is_last_attempt, is_suspect, last_attempt, timeout};

@@ -79,7 +79,8 @@ impl Queries {
         let names = self.order(Ask::CancelWorkflow(bytes(id))).await?;
         let course = self.wait_for_workflow(id, READ_BACK).await?;
         match course.state() {
-            State::Succeeded | State::Dead if names == 0 => {
+            // An earlier try may be what ended it.
+            State::Succeeded | State::Dead if names == 0 && !course.has_cancelled_job() => {
                 Err(conflict(&course, "it has ended, so it cannot be cancelled"))
             }
             _ => Ok(course),

@@ -8,10 +8,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::crowding::Crowd;
-use crate::bodies::INLINE_BYTES;
 use crate::model::names::Names;
 use crate::model::settings::{ByteSize, Limits, Room};
-use crate::model::wire::Job;
+use crate::model::wire::{INLINE_BYTES, Job};
 use crate::queues::Queues;
 use crate::topology::{Bounded, Bucket, Connection, Streams, Usage, stored_room};
 use crate::{Error, Result};

@@ -6,8 +6,7 @@ use bytes::Bytes;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::bodies::INLINE_BYTES;
-use crate::model::wire::Body;
+use crate::model::wire::{Body, INLINE_BYTES};
 
 const FINGERPRINT_BYTES: usize = 20;
 /// Each level is parsed again, so the depth bounds the work.

@@ -4,6 +4,7 @@ mod admission;
 mod control;
 mod crowding;
 mod fingerprint;
+mod keyed;
 mod keys;
 mod outbox;
 mod replay;

@@ -1,7 +1,6 @@
 //! Letting a job in: confirm the job, then its first event, then answer.
 
 use std::future::ready;
-use std::time::Duration;
 
 use bytes::Bytes;
 use opentelemetry::Context;
@@ -9,20 +8,17 @@ use opentelemetry::trace::{Link, TraceContextExt};
 use uuid::Uuid;
 
 use super::admission::Admission;
-use super::keys::{KEY_TRIES, Key, Keys, Reserved};
-use crate::bodies::{Bodies, INLINE_BYTES};
+use super::keys::Keys;
+use crate::bodies::Bodies;
 use crate::flow::{Mover, Spot};
-use crate::lifecycle::{held, next};
-use crate::model::wire::{Body, Event, Job, Message, Record, State};
+use crate::lifecycle::held;
+use crate::model::wire::{Body, Event, INLINE_BYTES, Job, Message};
 use crate::model::{Submission, time};
 use crate::query::SpentCheck;
 use crate::queues::Queues;
-use crate::topology::{Connection, Epoch, Epochs};
+use crate::topology::{Connection, Epochs};
 use crate::trace::{self, Tracer};
 use crate::{Error, Result, crash};
-
-/// A job is stored this soon after it got its id.
-const STORED_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct Submitter {
     pub(super) queues: Queues,
@@ -54,7 +50,7 @@ pub enum Origin<'a> {
 
 /// What becomes of a job whose queue is full.
 #[derive(Clone, Copy)]
-enum IfFull {
+pub(super) enum IfFull {
     Refuse,
     /// An earlier submit may have stored it, so a refusal could be a lie.
     Wait,
@@ -140,73 +136,13 @@ impl Submitter {
         self.bodies.spill(id, result).await
     }
 
-    async fn submit_keyed(&self, mut job: Box<Job>, origin: Origin<'_>) -> Result<Submitted> {
-        let (new_id, admitted) = (job.id.clone(), self.admission.admit(&job, &self.queues).await);
-        // Before anything is published, so that the epoch can tell how far the inbox had come.
-        let epoch = self.epochs.of_connection().await?;
-        for _ in 0..KEY_TRIES {
-            job.id = new_id.clone();
-            let first = match self.keys.take(&job, admitted.clone()).await? {
-                Some(Key::New(reserved)) => return self.submit_first(job, reserved, origin).await,
-                Some(Key::Known(first)) => first,
-                None => continue,
-            };
-            job.id = first.reservation.job_id.clone();
-            let id = job.uuid();
-            if first.reservation.confirmed {
-                return self.revive(job, epoch, origin).await.map(|()| Submitted { id, duplicate: true });
-            }
-            // The first sender is still at it, or died on the way. How far it came, only publishing tells.
-            let Some(first) = self.keys.share(&job, first).await.map_err(undecided)? else { continue };
-            // The gate admits a job once, and does not say whether this was the time.
-            let has_run = job.held || self.keys.claims.holder(&job).await?.is_some();
-            let was_stored = self.accept(job.clone(), origin, IfFull::Wait).await.map_err(undecided)?;
-            self.keys.confirm(&job, first).await;
-            return Ok(Submitted { id, duplicate: was_stored || has_run });
-        }
-        Err(Error::Unavailable("the key's reservation keeps changing".into()))
-    }
-
-    async fn submit_first(&self, job: Box<Job>, reserved: Reserved, origin: Origin<'_>) -> Result<Submitted> {
-        crash::point("submit-after-reserve");
-        let accepted = self.accept(job.clone(), origin, IfFull::Refuse).await;
-        self.keys.conclude(&job, reserved, &accepted).await;
-        accepted.map(|duplicate| Submitted { id: job.uuid(), duplicate })
-    }
-
-    /// Stores a job again that was accepted once, if the broker has lost it or may have.
-    async fn revive(&self, job: Box<Job>, epoch: Epoch, origin: Origin<'_>) -> Result<()> {
-        let first_sent_at = time::of_id(job.uuid());
-        let is_in_doubt = first_sent_at < epoch.start;
-        let known = if is_in_doubt {
-            self.spent.ask_as_of(&job, epoch.start).await
-        } else {
-            self.spent.glance(&job).await
-        };
-        if job.held && known.as_ref().is_none_or(|known| known.job.is_none()) {
-            // No stream vouches for a held job that the store may lack. The gate admits it only once.
-            return self.accept(job, origin, IfFull::Wait).await.map(drop).map_err(undecided);
-        }
-        let Some(known) = known else { return Ok(()) };
-        let may_be_cut_off = |stored: &Job| {
-            let is_unstarted = stored.unclaimed && stored.replay == 0 && known.state() == State::Queued;
-            is_unstarted && time::after(first_sent_at, STORED_WITHIN) > epoch.inbox_until
-        };
-        // The resend lacks a payload that was corrected.
-        if let Some(stored) = known.job.as_ref().filter(|stored| known.is_lost() && stored.payload_since == 0)
-        {
-            let lost = Job { replay: stored.replay, attempts: stored.attempts, ..*job };
-            let replay = next::replay(&Record { job: Some(lost), ..known }, time::now());
-            self.accept(replay.into(), origin, IfFull::Refuse).await?;
-        } else if is_in_doubt && known.job.as_ref().is_none_or(may_be_cut_off) {
-            // If the first copy is there after all, the claim drops one of the two.
-            self.accept(job, origin, IfFull::Wait).await.map_err(undecided)?;
-        }
-        Ok(())
-    }
-
     /// Stores the job and its first event. Says whether the broker had the job already.
-    async fn accept(&self, mut job: Box<Job>, origin: Origin<'_>, if_full: IfFull) -> Result<bool> {
+    pub(super) async fn accept(
+        &self,
+        mut job: Box<Job>,
+        origin: Origin<'_>,
+        if_full: IfFull,
+    ) -> Result<bool> {
         let span = self.start_send(&mut job, origin);
         let spot =
             if let Origin::LinkedTo(_, spot) | Origin::Relayed(_, spot) = origin { spot } else { None };

@@ -11,11 +11,10 @@ use uuid::Uuid;
 use super::fingerprint::fingerprint;
 use super::keys::{KEY_TRIES, Key};
 use super::submitter::{Origin, Submitted, Submitter, refused, undecided};
-use crate::bodies::INLINE_BYTES;
 use crate::lifecycle::held;
 use crate::model::settings::ByteSize;
 use crate::model::time;
-use crate::model::wire::{Event, Job, Message, Workflow};
+use crate::model::wire::{Event, INLINE_BYTES, Job, Message, Workflow};
 use crate::model::workflow::{self, Address, Draft, within};
 use crate::{Error, Result};
 
@@ -42,7 +41,7 @@ impl Submitter {
         }
         admitted?;
         let id = workflow.uuid();
-        self.send_workflow(workflow, parent).await.and(Ok(Submitted { id, duplicate: false }))
+        self.send_workflow(workflow, false, parent).await.and(Ok(Submitted { id, duplicate: false }))
     }
 
     fn prepare_workflow(&self, draft: Draft) -> Result<Workflow> {
@@ -78,7 +77,7 @@ impl Submitter {
             let first = match self.keys.take(&workflow.key_holder(), admitted.clone()).await? {
                 Some(Key::New(reserved)) => {
                     let holder = workflow.key_holder();
-                    let stored = self.send_workflow(workflow, parent).await;
+                    let stored = self.send_workflow(workflow, false, parent).await;
                     self.keys.conclude(&holder, reserved, &stored).await;
                     return stored.and(Ok(Submitted { id: holder.uuid(), duplicate: false }));
                 }
@@ -86,12 +85,15 @@ impl Submitter {
                 None => continue,
             };
             let holder = Job { id: first.reservation.job_id.clone(), ..workflow.key_holder() };
+            let is_confirmed = first.reservation.confirmed;
             // The first sender may have died on the way, or an accident taken it since. The gate admits it only once.
-            if !first.reservation.confirmed || !self.is_stored(holder.uuid()).await {
+            if !is_confirmed || !self.is_stored(holder.uuid()).await {
+                if is_confirmed {
+                    admitted.clone().map_err(undecided)?;
+                }
                 let Some(first) = self.keys.share(&holder, first).await.map_err(undecided)? else { continue };
-                self.send_workflow(Workflow { id: holder.id.clone(), ..workflow }, parent)
-                    .await
-                    .map_err(undecided)?;
+                let workflow = Workflow { id: holder.id.clone(), ..workflow };
+                self.send_workflow(workflow, true, parent).await.map_err(undecided)?;
                 self.keys.confirm(&holder, first).await;
             }
             return Ok(Submitted { id: holder.uuid(), duplicate: true });
@@ -106,7 +108,7 @@ impl Submitter {
         known.and_then(|record| record.job).is_some_and(|job| job.member.is_some())
     }
 
-    async fn send_workflow(&self, mut workflow: Workflow, parent: &Context) -> Result<()> {
+    async fn send_workflow(&self, mut workflow: Workflow, is_resent: bool, parent: &Context) -> Result<()> {
         let (id, kind, created_at) = (workflow.id.clone(), workflow.name.clone(), workflow.created_at);
         let mut traced = Job { id, queue: "workflow".into(), kind, created_at, ..Job::default() };
         let span = self.start_send(&mut traced, Origin::Within(parent));
@@ -116,7 +118,8 @@ impl Submitter {
                 self.queues.ensure(queue).await?;
             }
             self.put_payloads_away(&mut workflow).await?;
-            self.mover.hold(&Event { workflow: Some(workflow.into()), ..Event::default() }, None).await
+            let arrival = Event { workflow: Some(workflow.into()), is_resent, ..Event::default() };
+            self.mover.hold(&arrival, None).await
         };
         send.await.inspect_err(|error| refused(&span, error))
     }

@@ -102,8 +102,8 @@ fn each_limit_is_kept_from_both_sides() {
     assert_refused(layers(201), "jobs.b200: takes the workflow over the limit of 100000 dependencies");
 }
 
-/// What becomes of `job`, given that the one before it has succeeded with `result`. Each line is a payload, or why not.
-fn built(job: &str, result: Body, max_body: u64) -> Vec<String> {
+/// What becomes of `job`, given that the one before it has succeeded with `result`.
+fn deeds(job: &str, result: Body, max_body: u64) -> Vec<Deed> {
     let document = format!(r#"{{"jobs": {{"a": {{"kind": "a"}}, "b": {{"kind": "b", {job}}}}}}}"#);
     let (mut workflow, id) = (read(document).unwrap(), new_id());
     workflow.id = id.as_bytes().to_vec().into();
@@ -117,14 +117,19 @@ fn built(job: &str, result: Body, max_body: u64) -> Vec<String> {
         .iter()
         .for_each(|_| _ = material.add(Some(&Record { result: Some(result.clone()), ..Record::default() })));
     let slices = Vec::from_iter(course.slices(&task, &material));
+    slices.into_iter().flat_map(|slice| course.take(slice, 1)).map(|(_, deed)| deed).collect()
+}
+
+/// The same in lines, each of which is a payload, or why there is none.
+fn built(job: &str, result: Body, max_body: u64) -> Vec<String> {
     let text = |body: Option<Body>| Some(String::from_utf8(body?.inline.into()).unwrap());
-    let line = |(_, deed)| match deed {
+    let line = |deed| match deed {
         Deed::Start(built) => text(built.map(|(payload, _)| payload)),
         Deed::Make(job) => text(job.payload),
         Deed::Fail(why) => Some(why),
         _ => None,
     };
-    slices.into_iter().flat_map(|slice| course.take(slice, 1)).filter_map(line).collect()
+    deeds(job, result, max_body).into_iter().filter_map(line).collect()
 }
 
 #[test]
@@ -224,4 +229,23 @@ fn an_element_that_was_made_from_a_forgotten_list_runs_again_if_the_new_one_diff
     };
     assert_eq!(made_again_as("1"), (State::Succeeded, Body::json("1")));
     assert_eq!(made_again_as("2"), (State::Queued, Body::json("2")));
+}
+
+#[test]
+fn large_elements_are_compared_although_each_is_in_an_object_of_its_own() {
+    let element = |letter: &str, object: &str| {
+        let list = Body::json(format!(r#"["{}"]"#, letter.repeat(200_000)));
+        let Some(Deed::Make(job)) = deeds(r#""for_each": "a""#, list, 1 << 20).pop() else {
+            panic!("no job")
+        };
+        let payload =
+            Body { inline: Default::default(), object: object.into(), ..job.payload.clone().unwrap() };
+        Job { payload: Some(payload), ..*job }
+    };
+    for (letter, runs_again) in [("x", false), ("y", true)] {
+        let mut record = Record::default();
+        lifecycle::apply(&mut record, Event::new(element("x", "first"), State::Succeeded));
+        let event = workflow::obey(&mut record, Deed::Make(element(letter, "second").into()), 1, 1);
+        assert_eq!(event.is_some(), runs_again);
+    }
 }

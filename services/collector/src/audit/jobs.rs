@@ -15,9 +15,8 @@ use tokio::time::Instant;
 use super::identities::Sightings;
 use super::suspicion::{Age, Horizons, Number, Shortfall};
 use super::verdict::{Judge, Nominees, NotDue};
-use crate::pairing::Gap;
 use crate::shared::Shared;
-use crate::store::{Cursor, Lane};
+use crate::store::{Cursor, Gap, Lane};
 
 /// A copy is stored at about the time of its event. This only spares needless searches.
 const MARGIN: Duration = Duration::from_secs(5);

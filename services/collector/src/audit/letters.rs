@@ -3,11 +3,10 @@
 use futures_util::future::try_join_all;
 use jetjobs_core::Result;
 use jetjobs_core::model::wire::{Filter, Job, Message, Record};
-use uuid::Uuid;
 
 use crate::effects::letter;
 use crate::shared::Shared;
-use crate::store::{Action, Cursor, Effect, Selection};
+use crate::store::{Action, Cursor, Effect, Selection, Track};
 
 const AT_ONCE: usize = 64;
 
@@ -17,11 +16,11 @@ const AT_ONCE: usize = 64;
 pub async fn audit(shared: &Shared, foreign: &mut u64) -> Result<()> {
     let (store, all) = (&shared.store, Selection::dead(Filter::default())?);
     let count = async || store.counts(&all).await.map(|counts| counts.first().map_or(0, |dead| dead.jobs));
-    let (dead, was_busy) = (count().await?, store.has_pending(Action::UpdateLetter, Uuid::max()).await?);
+    let (dead, was_busy) = (count().await?, store.has_pending(Action::UpdateLetter).await?);
     let letters = shared.effects.letters.count().await?;
     if letters == dead + *foreign
         || was_busy
-        || store.has_pending(Action::UpdateLetter, Uuid::max()).await?
+        || store.has_pending(Action::UpdateLetter).await?
         || count().await? != dead
     {
         return Ok(());
@@ -69,6 +68,6 @@ async fn repair(shared: &Shared, jobs: Vec<&Job>) -> Result<()> {
         .store
         .add_effects(jobs.into_iter().map(|job| Effect::new(Action::UpdateLetter, job)).collect())
         .await?;
-    shared.effects.wake();
+    shared.effects.wake(Track::Others);
     Ok(())
 }

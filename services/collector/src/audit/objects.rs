@@ -5,9 +5,8 @@ use std::time::Duration;
 use jetjobs_core::Result;
 use jetjobs_core::model::time;
 
-use crate::pairing::Gap;
 use crate::shared::Shared;
-use crate::store::CHUNK;
+use crate::store::{CHUNK, Gap};
 
 const ORPHAN_AGE: Duration = Duration::from_hours(24);
 /// A store that has missed events does not know every job, and may yet give way to one that does.

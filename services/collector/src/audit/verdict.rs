@@ -87,7 +87,7 @@ impl Judge {
                 .await?
                 .iter()
                 .for_each(|job| _ = missing.remove(&job.uuid()));
-            if self.shared.store.has_pending(Action::PutBack, Uuid::max()).await? {
+            if self.shared.store.has_pending(Action::PutBack).await? {
                 return Err(Error::Unavailable("some jobs are still to be put back".into()));
             }
             tokio::time::sleep(BETWEEN_SEARCHES).await;

@@ -88,9 +88,8 @@ pub(super) async fn restore_jobs(
         fold(transaction, &events, Duration::MAX).await?;
         unsettled.extend(events.iter().map(|event| event.glance().job));
         unsettled.extend(transaction.agenda.notices.iter().map(|notice| notice.job));
-        for (workflow, _) in
-            events.iter().flat_map(Raw::workflow).filter(|(it, _)| it.has_key_at(0) && !store_only)
-        {
+        let workflows = events.iter().flat_map(Raw::workflow).map(|it| it.workflow);
+        for workflow in workflows.filter(|it| it.has_key_at(0) && !store_only) {
             transaction.cause(Effect::new(Action::RestoreKey, &workflow.key_holder()));
         }
         keeper::tell_workflows(transaction).await?;

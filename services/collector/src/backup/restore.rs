@@ -26,9 +26,9 @@ use super::target::{check_is_empty, is_own_broker};
 use super::{Progress, Restored};
 use crate::effects::Effects;
 use crate::keeper::Bounds;
-use crate::pairing::{Gap, Identity, Pairing};
+use crate::pairing::{Identity, Pairing};
 use crate::settings::{QUEUES, SCHEDULES, SettingsCopy};
-use crate::store::{Setting, Store, Transaction};
+use crate::store::{Gap, Setting, Store, Transaction};
 use crate::{PROGRAM, keeper};
 
 const GATE_SLICE: usize = 10_000;

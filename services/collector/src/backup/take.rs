@@ -155,7 +155,7 @@ impl<W: Write> Backup<W> {
                     .iter()
                     .filter(|raw| raw.glance().is_workflow)
                     .flat_map(Raw::workflow)
-                    .flat_map(|it| it.1)
+                    .flat_map(|it| it.jobs)
                 {
                     self.add_bodies(job.payload.iter()).await?;
                     self.contents.events += 1;

@@ -72,8 +72,8 @@ impl Effects {
     }
 
     /// Says that a commit has caused some.
-    pub fn wake(&self) {
-        self.woken.iter().for_each(Notify::notify_one);
+    pub fn wake(&self, track: Track) {
+        self.woken[track as usize].notify_one();
     }
 
     /// Carries out effects as they come, for ever.

@@ -37,6 +37,12 @@ pub struct Glance {
     pub is_workflow: bool,
 }
 
+pub struct WorkflowArrival {
+    pub workflow: Workflow,
+    pub jobs: Vec<Job>,
+    pub is_resent: bool,
+}
+
 /// Takes a batch apart. `sequence` and `stored_at` are its message's.
 pub fn split(batch: &Bytes, sequence: u64, stored_at: i64) -> Result<Vec<Raw>, Reject> {
     let raw = |position, bytes| Raw { stored_at, batch: sequence, position, bytes };
@@ -60,7 +66,7 @@ impl Raw {
     /// In place of an arrival that the database refuses: the death of each of its jobs, without the payload.
     pub fn refused(&self, reason: &str) -> Vec<Self> {
         let jobs = match self.workflow() {
-            Ok((_, jobs)) => jobs,
+            Ok(arrival) => arrival.jobs,
             Err(_) => Vec::from_iter(
                 self.check().ok().filter(|it| it.arrives && !it.state().is_end()).and_then(|it| it.job),
             ),
@@ -79,12 +85,12 @@ impl Raw {
         Self { bytes: event.encode_to_vec().into(), ..*self }
     }
 
-    /// The workflow that it brings and the jobs of that, if they are fit to be stored.
-    pub fn workflow(&self) -> Result<(Workflow, Vec<Job>), String> {
+    /// The workflow that it brings, if that is fit to be stored.
+    pub fn workflow(&self) -> Result<WorkflowArrival, String> {
         let event = Event::decode(self.bytes.clone()).map_err(|error| format!("not an event: {error}"))?;
         let mut workflow = *event.workflow.ok_or("workflow: is missing")?;
         let jobs = workflow.take_jobs().map_err(|error| format!("workflow: {error}"))?;
-        Ok((workflow, jobs))
+        Ok(WorkflowArrival { workflow, jobs, is_resent: event.is_resent })
     }
 
     pub fn reject(&self, reason: String) -> Reject {

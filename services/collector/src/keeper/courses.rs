@@ -6,10 +6,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 use std::ops::Range;
 
-use jetjobs_core::bodies::INLINE_BYTES;
 use jetjobs_core::lifecycle::workflow::{self, Deed, Notice, Task};
 use jetjobs_core::model::time;
-use jetjobs_core::model::wire::{Event, Mark, Record, State};
+use jetjobs_core::model::wire::{Event, INLINE_BYTES, Mark, Record, State};
 use jetjobs_core::model::workflow::Address;
 use jetjobs_core::query::Ended;
 use uuid::Uuid;
@@ -242,7 +241,9 @@ fn change(
         change.heard_at = now;
     }
     if let Some(event) = edit(&mut change.row.record, now) {
-        if event.state() == State::Cancelled && !change.row.record.at_gate {
+        let record = &change.row.record;
+        let is_withdrawn = event.state() == State::Cancelled || (event.arrives && !record.state().is_end());
+        if is_withdrawn && !record.at_gate {
             change.cause(transaction, Action::Stop);
         }
         change.apply(transaction, event, now);
@@ -254,4 +255,32 @@ fn change(
     let mark = workflow::mark(record);
     change.finish(transaction, true);
     mark
+}
+
+#[cfg(test)]
+mod tests {
+    use jetjobs_core::lifecycle::apply;
+    use jetjobs_core::model::wire::{Body, Job};
+
+    use super::*;
+    use crate::store::Store;
+
+    #[tokio::test]
+    async fn an_element_that_is_out_is_stopped_before_it_gets_another_payload() {
+        let ((store, _folder), id) = (Store::scratch().await, time::new_id());
+        let element = |payload: &'static str| Job {
+            id: id.as_bytes().to_vec().into(),
+            payload: Some(Body::json(payload)),
+            ..Job::default()
+        };
+        for (state, is_stopped) in [(State::Succeeded, false), (State::Running, true)] {
+            let (mut transaction, mut row) = (store.begin().await.unwrap(), Row { id, ..Row::default() });
+            apply(&mut row.record, Event::new(element("1"), state));
+            let make = |record: &mut _, now| workflow::obey(record, Deed::Make(element("2").into()), 1, now);
+            change(&mut transaction, row, &mut Ended::default(), make);
+            transaction.agenda.news.clear();
+            transaction.commit().await.unwrap();
+            assert_eq!(store.has_pending(Action::Stop).await.unwrap(), is_stopped);
+        }
+    }
 }

@@ -45,18 +45,6 @@ pub(super) enum Relation {
     Other,
 }
 
-/// The store has missed events, and has been brought up to date as far as that can be done.
-#[derive(Serialize, Deserialize)]
-pub struct Gap {
-    pub until: i64,
-    /// Whether the jobs that may have ended within it have been looked for.
-    pub is_audited: bool,
-}
-
-impl Fact for Gap {
-    const NAME: &str = "gap";
-}
-
 impl Identity {
     /// The store `id`, before it has come anywhere.
     pub fn of(id: Uuid) -> Self {

@@ -107,7 +107,6 @@ mod tests {
     use jetjobs_core::model::wire::Event;
     use jetjobs_core::model::{Nats, Submission};
     use jetjobs_local_nats::Server;
-    use uuid::Uuid;
 
     use super::*;
     use crate::store::{Effect, Keep};
@@ -128,7 +127,7 @@ mod tests {
         for (found, stays) in [(Identity::of(id), true), (current, false)] {
             doubt_held_jobs(&store, &queues, found).await.unwrap();
             assert_eq!(store.get_many(&[id]).await.unwrap()[&id].at_gate, stays);
-            assert_eq!(store.has_pending(Action::PutBack, Uuid::max()).await.unwrap(), stays);
+            assert_eq!(store.has_pending(Action::PutBack).await.unwrap(), stays);
         }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use identity::Relation;
-pub use identity::{Gap, Identity, Partner};
+pub use identity::{Identity, Partner};
 use jetjobs_core::model::names::note;
 use jetjobs_core::model::time;
 use jetjobs_core::query::Desk;
@@ -26,7 +26,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use crate::store::{Fact, Store};
+use crate::store::{Fact, Gap, Store};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// Longer than a collector takes to reconnect, or to open its desk once it is paired.

@@ -38,11 +38,21 @@ const ACTIONS: [Action; 8] = {
 
 /// Effects that are carried out apart from the others. An accident or a purge causes thousands of the last, and
 /// the second search through streams.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Track {
     Stops,
     PutBacks,
     Others,
+}
+
+impl Action {
+    pub(super) fn track(self) -> Track {
+        match self {
+            Self::Stop => Track::Stops,
+            Self::PutBack => Track::PutBacks,
+            _ => Track::Others,
+        }
+    }
 }
 
 impl Track {
@@ -157,11 +167,18 @@ impl Store {
         session.commit().await
     }
 
-    /// Whether any is left that was caused before the id `until` was made.
-    pub async fn has_pending(&self, action: Action, until: Uuid) -> Result<bool> {
-        let any = Sql::new("SELECT 1 FROM effects WHERE action = ? AND ticket < ? LIMIT 1")
-            .bind(action as i64)
-            .bind(until);
-        Ok(!self.read().await?.fetch(any).await?.is_empty())
+    pub async fn has_pending(&self, action: Action) -> Result<bool> {
+        self.has_ticket_below(action, Uuid::max()).await
+    }
+
+    /// Whether any is left that was caused before `time`.
+    pub async fn has_pending_before(&self, action: Action, time: i64) -> Result<bool> {
+        let first_later = uuid::Builder::from_unix_timestamp_millis(time.unsigned_abs() / 1000, &[0; 10]);
+        self.has_ticket_below(action, first_later.into_uuid()).await
+    }
+
+    async fn has_ticket_below(&self, action: Action, ticket: Uuid) -> Result<bool> {
+        let any = Sql::new("SELECT 1 FROM effects WHERE action = ? AND ticket < ? LIMIT 1");
+        Ok(!self.read().await?.fetch(any.bind(action as i64).bind(ticket)).await?.is_empty())
     }
 }

@@ -1,7 +1,7 @@
 //! What the store knows about itself and its broker.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::database::Store;
 use super::error::Result;
@@ -12,6 +12,18 @@ use super::transaction::Transaction;
 /// A small value of which a store keeps one.
 pub trait Fact: Serialize + DeserializeOwned {
     const NAME: &str;
+}
+
+/// The store has missed events, and has been brought up to date as far as that can be done.
+#[derive(Serialize, Deserialize)]
+pub struct Gap {
+    pub until: i64,
+    /// Whether the jobs that may have ended within it have been looked for.
+    pub is_audited: bool,
+}
+
+impl Fact for Gap {
+    const NAME: &str = "gap";
 }
 
 async fn read<F: Fact>(session: &mut Session) -> Result<Option<F>> {

@@ -44,7 +44,7 @@ pub use connect::READERS;
 pub use database::Store;
 pub use effects::{Action, Effect, Track};
 pub use error::{Error, Result};
-pub use facts::Fact;
+pub use facts::{Fact, Gap};
 pub use list::Cursor;
 pub use releases::Release;
 pub use rows::{Keep, MAX_RECORD_BYTES, Row, is_marker};

@@ -1,12 +1,13 @@
 //! The counts, kept in the same transaction as the jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jetjobs_core::model::wire::{Record, State};
 use sha2::{Digest, Sha256};
 
 use super::Result;
 use super::activity::Activity;
+use super::effects::Track;
 use super::session::Session;
 use super::sql::Sql;
 
@@ -15,8 +16,8 @@ use super::sql::Sql;
 pub struct Tally {
     lanes: BTreeMap<String, BTreeMap<String, Lane>>,
     lost: i64,
-    /// How many effects it has caused.
-    pub effects: u64,
+    /// Those of the effects that it has caused.
+    pub tracks: BTreeSet<Track>,
     pub activity: Activity,
 }
 

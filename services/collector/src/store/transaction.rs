@@ -185,7 +185,7 @@ impl Transaction {
 
     /// Has the broker told of something, once this is committed.
     pub fn cause(&mut self, effect: Effect) {
-        self.tally.effects += 1;
+        self.tally.tracks.insert(effect.action.track());
         self.unwritten.effects.push(effect);
     }
 

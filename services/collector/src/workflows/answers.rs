@@ -9,7 +9,7 @@ use jetjobs_core::model::wire::{Job, Message, Page, Record, State, Workflow, Wor
 use jetjobs_core::model::workflow::Address;
 use jetjobs_core::query::Ended;
 use jetjobs_core::{Error, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use crate::shared::Shared;
@@ -18,6 +18,8 @@ use crate::store::{Action, CHUNK, Cursor, MAX_RECORD_BYTES};
 const MAX_PAGE: usize = 1000;
 const NEEDS_NAMED: usize = 5;
 const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
+/// Another collector may have cancelled the last jobs, and its clock may be this far ahead.
+const CLOCK_LEAD: Duration = Duration::from_millis(100);
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
 pub async fn get(shared: &Shared, id: Uuid) -> Result<Workflow> {
@@ -47,19 +49,21 @@ pub async fn outcomes(shared: &Shared, ids: &[Bytes]) -> Result<Page> {
     Ok(page)
 }
 
+/// No job may start after the answer. So all must have been cancelled, and then the workers told.
 pub async fn cancel(shared: &Shared, id: Uuid) -> Result<u64> {
-    let names = order(shared, id, Course::cancel).await?;
-    // No job may start after the answer, so the workers must have been told.
-    let (until, deadline) = (time::new_id(), Instant::now() + CANCEL_PATIENCE);
-    while shared.store.has_pending(Action::Stop, until).await? {
-        if Instant::now() > deadline {
-            return Err(Error::Unavailable(
-                "the workflow is cancelled, but the workers have not been told yet".into(),
-            ));
+    let (store, names) = (&shared.store, order(shared, id, Course::cancel).await?);
+    let carried_out = async {
+        while store.workflows().await?.get(id).await?.is_some_and(|row| row.course.is_cancelling()) {
+            sleep(LOOK_AGAIN).await;
         }
-        sleep(LOOK_AGAIN).await;
-    }
-    Ok(names)
+        let until = time::after(time::now(), CLOCK_LEAD);
+        while store.has_pending_before(Action::Stop, until).await? {
+            sleep(LOOK_AGAIN).await;
+        }
+        Ok(store.sync().await.map(|()| names)?)
+    };
+    let unfinished = "the workflow is being cancelled, but some of its jobs have not been stopped yet";
+    timeout(CANCEL_PATIENCE, carried_out).await.map_err(|_| Error::Unavailable(unfinished.into()))?
 }
 
 pub async fn replay(shared: &Shared, id: Uuid) -> Result<u64> {

@@ -4,12 +4,12 @@
 //! It builds from one look at the workflow, and a slice is only taken if the workflow still wants it. So two
 //! collectors that build the same thing waste time, and do no harm.
 
+use jetjobs_core::model::wire::INLINE_BYTES;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use jetjobs_core::bodies::INLINE_BYTES;
 use jetjobs_core::lifecycle::workflow::{Course, Material, Slice, Task};
 use jetjobs_core::model::time;
 use jetjobs_core::query::Ended;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jetjobs_core::bodies::{Bodies, INLINE_BYTES};
-use jetjobs_core::model::wire::{Body, Event, Filter, Job, State};
+use jetjobs_core::bodies::Bodies;
+use jetjobs_core::model::wire::{Body, Event, Filter, INLINE_BYTES, Job, State};
 use jetjobs_core::model::{Submission, time};
 use jetjobs_core::queues::Queues;
 use jetjobs_core::submit::{Origin, Submitted, Submitter};

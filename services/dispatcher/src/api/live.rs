@@ -2,6 +2,7 @@
 //!
 //! Each event holds all of it, so a client that connects again has missed nothing.
 
+use jetjobs_core::model::wire::INLINE_BYTES;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,6 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use jetjobs_core::Error;
-use jetjobs_core::bodies::INLINE_BYTES;
 use jetjobs_core::model::info::JobInfo;
 use jetjobs_core::model::outbox;
 use sha2::{Digest, Sha256};

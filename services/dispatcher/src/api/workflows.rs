@@ -128,7 +128,7 @@ pub(super) async fn get(api: Shared, WorkflowId(id): WorkflowId, params: Params)
     responses(
         (status = 200, description = "The workflow as it then stands.", body = WorkflowInfo),
         (status = 404, description = "There is no such workflow."),
-        (status = 409, description = "The workflow has succeeded or is dead."),
+        (status = 409, description = "The workflow has ended, and none of its jobs was cancelled."),
     ),
 )]
 pub(super) async fn cancel(api: Shared, WorkflowId(id): WorkflowId) -> Result<Response> {

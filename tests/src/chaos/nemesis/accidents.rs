@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::{Cure, Nemesis, OUTAGE, Victim};
 use crate::chaos::stage::{PACED_QUEUE, WORKERS};
 use crate::check::{Accident, Mishap};
-use crate::{Act, Scene, job, json, until, until_some};
+use crate::{Act, Scene, clock, job, json, until};
 
 /// Each stream through which jobs travel, and a consumer of it.
 const STREAMS: [(&str, &str); 4] = [
@@ -86,13 +86,9 @@ impl Nemesis<'_> {
         self.lay_bait().await;
         let backup = self.rig.snapshot_store().await;
         self.lay_bait().await;
-        // The broker's note of how far the store has come is how a collector knows an older copy.
-        let notes = self.rig.connection().await.keys();
-        let note =
-            async || until_some("the store's note", async || notes.get("store").await.ok()?).await.sequence;
+        // The first may tell of a step that the backup has.
         for _ in 0..2 {
-            let last = note().await;
-            until("the store to come further", async || note().await > last).await;
+            self.rig.store_noted_since(clock::now()).await;
         }
         // First, or a stalled link would keep their last acks until after the restore.
         for collector in self.rig.collectors() {

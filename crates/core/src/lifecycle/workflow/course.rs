@@ -43,7 +43,7 @@ impl Course {
         match ends {
             None => State::Running,
             Some(ends) if ends.contains(&State::Dead) => State::Dead,
-            Some(_) if self.has(Mark::Cancelled) => State::Cancelled,
+            Some(_) if self.has_cancelled_job() => State::Cancelled,
             Some(_) => State::Succeeded,
         }
     }
@@ -51,6 +51,16 @@ impl Course {
     /// Whether one of its jobs is a dead letter.
     pub fn has_dead_letter(&self) -> bool {
         self.has(Mark::Dead)
+    }
+
+    /// Whether one of its jobs has been cancelled, and not just skipped.
+    pub fn has_cancelled_job(&self) -> bool {
+        self.has(Mark::Cancelled)
+    }
+
+    /// Whether some of its jobs are still to be cancelled.
+    pub fn is_cancelling(&self) -> bool {
+        self.has(Mark::ToCancel)
     }
 
     /// Hears how a job now stands.

@@ -69,7 +69,7 @@ pub fn obey(record: &mut Record, deed: Deed, place: i64, now: i64) -> Option<Eve
         Deed::Make(made) => {
             // A store that has missed events may have met the job before its workflow.
             job.member = made.member;
-            if job.payload == made.payload {
+            if job.payload.as_ref().zip(made.payload.as_ref()).is_some_and(|(old, new)| old.is_like(new)) {
                 return None;
             }
             // It was made from a list that the store has forgotten, so its result is no part of this one's.

@@ -160,6 +160,9 @@ pub struct Body {
     /// Set if the JSON is a string that we made of a handler's plain text: that text's media type.
     #[prost(string, tag = "5")]
     pub text_type: ::prost::alloc::string::String,
+    /// Set for a large payload that a fan-out has built, so that it can be compared without being fetched.
+    #[prost(fixed64, tag = "6")]
+    pub digest: u64,
 }
 /// Waits between attempts: `steps_ms` with the last repeating or, if that is empty, exponential growth.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -660,6 +663,9 @@ pub struct Event {
     /// Whether `run` is about to read the job's steps.
     #[prost(bool, tag = "20")]
     pub opens_steps: bool,
+    /// Set with `workflow`, if its key had been sent before.
+    #[prost(bool, tag = "21")]
+    pub is_resent: bool,
 }
 /// The start and the end of what one run has logged.
 #[derive(Clone, PartialEq, ::prost::Message)]

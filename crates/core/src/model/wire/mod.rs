@@ -21,6 +21,8 @@ pub const ENVELOPE: &str = "application/vnd.jetjobs.v1";
 pub const FORMAT: u32 = 2;
 /// An error is cut to this many bytes, so that a record with every run still fits a message.
 pub const MAX_ERROR_BYTES: usize = 4096;
+/// A body up to this size travels inside messages. A record holds two, and must fit in one message.
+pub const INLINE_BYTES: usize = 128 << 10;
 /// All of an envelope but its payload.
 const MAX_FIELD_BYTES: usize = 16 << 10;
 pub const MAX_LABELS: usize = 16;
@@ -159,6 +161,11 @@ impl Body {
     /// Its size in bytes, wherever they are.
     pub fn size(&self) -> u64 {
         self.object_size.saturating_add(self.inline.len() as u64)
+    }
+
+    /// Whether the two are known to have the same bytes.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self == other || (self.digest != 0 && self.digest == other.digest)
     }
 
     /// Checks that the media type can be sent as a header.

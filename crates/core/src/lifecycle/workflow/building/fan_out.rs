@@ -1,6 +1,7 @@
 //! Jobs from a list, and a list from their results.
 
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::material::{Built, MAX_SPREAD_BYTES, Material, json_of};
@@ -9,7 +10,7 @@ use crate::lifecycle::workflow::marks::Elements;
 use crate::lifecycle::workflow::{Course, Deed};
 use crate::model::json::{self, Object};
 use crate::model::settings::ByteSize;
-use crate::model::wire::{Body, ForEach, Job, Mark, Member, Node};
+use crate::model::wire::{Body, ForEach, INLINE_BYTES, Job, Mark, Member, Node};
 use crate::model::workflow::{Address, MAX_ELEMENTS, MAX_ROUND};
 
 /// One slice of a fan-out makes no more jobs than this, and ends once their payloads take so much.
@@ -112,10 +113,16 @@ impl FanOut {
         });
         let mut job = self.pattern.clone();
         let id = Address::Element { round: self.round, position, index }.id(self.workflow);
-        (job.id, job.payload) = (Bytes::copy_from_slice(id.as_bytes()), Some(Body::json(payload)));
+        let payload = Body { digest: digest_if_large(&payload), ..Body::json(payload) };
+        (job.id, job.payload) = (Bytes::copy_from_slice(id.as_bytes()), Some(payload));
         job.member = job.member.map(|member| Member { index: Some(index as u32), ..*member }.into());
         job
     }
+}
+
+fn digest_if_large(payload: &[u8]) -> u64 {
+    let digest = (payload.len() > INLINE_BYTES).then(|| Sha256::digest(payload));
+    digest.map_or(0, |digest| u64::from_be_bytes(std::array::from_fn(|at| digest[at])) | 1)
 }
 
 /// What the elements have of their fan-out's own job: its options, and nothing of its past.

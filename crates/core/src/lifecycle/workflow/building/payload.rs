@@ -67,6 +67,7 @@ impl Course {
             object: String::new(),
             object_size: 0,
             text_type: String::new(),
+            digest: 0,
         };
         match &outcome.result {
             _ if self.end(source) != Some(State::Succeeded) => Err(self.trouble(source)),
