@@ -89,7 +89,9 @@ async fn three_nodes() {
 /// With no fault but kills, the checker allows no overlap within a key or beyond a tenant's limit.
 #[tokio::test]
 async fn keys_and_tenants_while_everything_is_killed() {
-    survives(Plan { features: vec![Feature::Turns], only_kills: true, ..plan(5, Store::Sqlite) }).await;
+    let plan = Plan { features: vec![Feature::Turns], only_kills: true, ..plan(5, Store::Sqlite) };
+    // Two in seven have an ordering key.
+    survives(Plan { jobs: 3500, ..plan }).await;
 }
 
 #[tokio::test]

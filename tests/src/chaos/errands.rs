@@ -16,6 +16,7 @@ use uuid::Uuid;
 use super::graphs::any_workflow;
 use super::load::Load;
 use super::plan::{FAULT_INTERVAL, Feature, Plan};
+use super::rescue::resume;
 use super::signals::{self, Signal};
 use super::stage::{PACED_QUEUE, RUSH_QUEUE};
 use crate::script::digest;
@@ -24,6 +25,9 @@ use crate::{Act, Api, JobInfo, NewJob, PATIENCE, Reply, Value, job, json, until,
 
 /// This many cancels, replays, resends, workflows and jobs with steps each begin between two faults.
 const PER_FAULT: usize = 3;
+/// In a whole run, however short.
+const FEWEST_WORKFLOWS: usize = 60;
+const FEWEST_WITH_STEPS: usize = 100;
 /// Either side of the largest body that travels inside a message, and of the broker's largest message.
 const LARGE: Range<usize> = 100_000..1_200_000;
 /// A burst is two seconds' worth of the rate, so that the rate is what holds it back.
@@ -60,12 +64,16 @@ impl<'a> Errands<'a> {
                 add(&|rng| self.cancel(rng, plan.lease).boxed_local());
                 add(&|rng| self.replay(rng).boxed_local());
                 add(&|rng| self.resend(rng).boxed_local());
-                if plan.has(Feature::Workflows) {
-                    add(&|rng| self.workflow(rng).boxed_local());
-                }
-                if plan.has(Feature::Steps) {
-                    add(&|rng| self.order(rng).boxed_local());
-                }
+            }
+            for _ in (0..PER_FAULT.max(FEWEST_WORKFLOWS.div_ceil(plan.rounds())))
+                .filter(|_| plan.has(Feature::Workflows))
+            {
+                add(&|rng| self.workflow(rng).boxed_local());
+            }
+            for _ in (0..PER_FAULT.max(FEWEST_WITH_STEPS.div_ceil(plan.rounds())))
+                .filter(|_| plan.has(Feature::Steps))
+            {
+                add(&|rng| self.order(rng).boxed_local());
             }
             if plan.has(Feature::Batches) {
                 add(&|rng| self.labelled(rng, round).boxed_local());
@@ -148,7 +156,7 @@ impl<'a> Errands<'a> {
             self.ask(lane, async |api| api.cancel_workflow(id).await).await;
         }
         if rng.bool() && self.ends("workflows", id).await {
-            self.ask(lane, async |api| api.replay_workflow(id).await).await;
+            self.ask(lane, async |api| resume(api, id).await).await;
         }
     }
 

@@ -26,6 +26,7 @@ const BATCHES_PER_FAULT: usize = 20;
 const AFTER_REFUSAL: Duration = Duration::from_millis(100);
 /// For each of a lane's ordering keys, so many jobs are submitted in all.
 const JOBS_PER_KEY: usize = 2000;
+const FEWEST_KEYS_PER_LANE: usize = 25;
 const TENANTS: usize = 100;
 /// The load waits while the pipeline is so far behind, and the faults wait for the load. Otherwise a small machine
 /// would spend a long run on replaying one backlog, again and again.
@@ -156,7 +157,7 @@ impl Load {
     /// acceptance, given idempotency keys.
     async fn send_by(&self, route: Route, batch: Vec<NewJob>, lane: usize) {
         let in_line = |job: NewJob, name: &str| {
-            let key = job.tag() as usize % (self.plan.jobs / JOBS_PER_KEY).max(LANES);
+            let key = job.tag() as usize % (self.plan.jobs / JOBS_PER_KEY).max(FEWEST_KEYS_PER_LANE);
             job.with("ordering_key", format!("{name}-{lane}-{key}"))
         };
         let batch = Vec::from_iter(batch.into_iter().map(|job| match route {

@@ -9,12 +9,13 @@ use futures_util::{StreamExt, stream};
 use jetjobs_jetstream::Stream;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
+use uuid::Uuid;
 
 use super::load::Load;
 use super::outbox::Outbox;
 use super::signals;
 use crate::check::Loss;
-use crate::{Api, JobInfo, PATIENCE, Rig, State, until_some};
+use crate::{Api, JobInfo, PATIENCE, Reply, Rig, State, until_some};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const PAGE: u64 = 1000;
@@ -74,13 +75,10 @@ impl<'a> Rescue<'a> {
     }
 }
 
-/// Notes a page of lost jobs for the checker, and tries once to replay each. Says how many there were.
+/// Tries once to replay each of a page of lost jobs. Says how many there were.
 async fn replay_lost(api: &Api) -> Option<u64> {
     let lost = list(api, "reason=lost").await?;
-    for job in &lost {
-        let loss = Loss { replay: job.replays, at: job.finished_at.expect("an end").as_microsecond() };
-        api.ledger.lock().losses.entry(job.id).or_default().insert(loss);
-    }
+    note_losses(api, &lost);
     let mut together = HashMap::<_, Vec<_>>::new();
     lost.iter().for_each(|job| together.entry(job.workflow.unwrap_or(job.id)).or_default().push(job));
     stream::iter(together.values()).for_each_concurrent(AT_ONCE, |jobs| replay(api, jobs)).await;
@@ -90,7 +88,7 @@ async fn replay_lost(api: &Api) -> Option<u64> {
 /// Replays one job, or resumes the workflow of some. That has no use for the elements of a list that it has forgotten.
 async fn replay(api: &Api, jobs: &[&JobInfo]) {
     if let Some(workflow) = jobs[0].workflow
-        && ![404, 409].contains(&api.replay_workflow(workflow).await.status)
+        && ![404, 409].contains(&resume(api, workflow).await.status)
     {
         return;
     }
@@ -99,12 +97,31 @@ async fn replay(api: &Api, jobs: &[&JobInfo]) {
     }
 }
 
+/// Replays a workflow. That wipes out its losses, so the checker is told of them first.
+pub(super) async fn resume(api: &Api, workflow: Uuid) -> Reply {
+    let lost = api.get(&format!("/v1/jobs?reason=lost&workflow={workflow}&limit={PAGE}")).await;
+    if page(&lost).inspect(|jobs| note_losses(api, jobs)).is_none() {
+        return lost;
+    }
+    api.replay_workflow(workflow).await
+}
+
+fn note_losses(api: &Api, lost: &[JobInfo]) {
+    for job in lost {
+        let loss = Loss { replay: job.replays, at: job.finished_at.expect("an end").as_microsecond() };
+        api.ledger.lock().losses.entry(job.id).or_default().insert(loss);
+    }
+}
+
 /// The first page of the jobs that match.
 async fn list(api: &Api, filter: &str) -> Option<Vec<JobInfo>> {
+    page(&api.get(&format!("/v1/jobs?{filter}&limit={PAGE}")).await)
+}
+
+fn page(reply: &Reply) -> Option<Vec<JobInfo>> {
     #[derive(Deserialize)]
     struct Page {
         jobs: Vec<JobInfo>,
     }
-    let reply = api.get(&format!("/v1/jobs?{filter}&limit={PAGE}")).await;
     reply.is_success().then(|| reply.parse::<Page>().jobs)
 }
