@@ -108,13 +108,16 @@ async fn a_cancel_frees_the_key_of_a_job_that_is_delayed_queued_or_running() {
 async fn a_job_whose_worker_dies_after_reporting_does_not_run_again_even_while_the_store_is_away() {
     let mut rig =
         Rig::builder().set("queues.default.lease", "2s").set("queues.other.lease", "2s").start().await;
-    let api = rig.serve().await;
-    let doomed = rig.start(Service::recorder().crash_at("hop-after-event")).await;
+    let (api, collector) = (rig.serve().await, rig.collectors()[0]);
     let ids = api.submit_all([ordered("a", [Act::Succeed]), ordered("a", [Act::Succeed])]).await;
+    api.job(ids[1]).await;
+    until("the first release", async || rig.messages("job-inbox").await == 1).await;
+    // Or the second job could go to the dying worker's last pull, and would then wait for the store too.
+    rig.stop(collector).await;
+    let doomed = rig.spawn(Service::recorder().crash_at("hop-after-event")).await;
     rig.exited(doomed).await;
-    api.reached(ids[1], State::Queued).await;
+    rig.restart(collector).await;
     until("both messages", async || rig.messages("job-inbox").await == 2).await;
-    let collector = rig.collectors()[0];
     rig.stop(collector).await;
 
     rig.start(Service::recorder()).await;
