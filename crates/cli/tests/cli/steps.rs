@@ -5,19 +5,7 @@ use crate::stores::{Store, on_both_stores};
 
 on_both_stores!(a_suspended_job_goes_on_from_a_backup);
 
-/// It takes a step, waits for `go`, and gives the line with the signal `early` as its result.
-const CONFIG: &str = r##"handlers.order.resident = ['sh', '-c', '''
-echo '{"type": "ready"}' >&4
-while read -r line <&3; do
-  id=$(echo "$line" | sed -E 's/.*"id":"([^"]*)".*/\1/'); say() { echo "{\"id\": \"$id\", $1}" >&4; }
-  case $line in
-    *'"type":"job"'*) say '"type": "step", "name": "charge"';;
-    *step_run*) touch charged; say '"type": "step_result", "name": "charge", "result": "\u009bpaid"';;
-    *'"name":"charge"'*) say '"type": "wait", "name": "go"';;
-    *'"name":"go"'*) say '"type": "wait", "name": "early"';;
-    *) say "\"type\": \"result\", \"result\": $line";;
-  esac
-done''']"##;
+const CONFIG: &str = include_str!("../../../../tests/e2e/upgrades/order.toml");
 
 fn a_suspended_job_goes_on_from_a_backup(store: Store) {
     let dev = store.start(CONFIG);
