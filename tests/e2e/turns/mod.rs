@@ -2,6 +2,7 @@
 
 mod accidents;
 mod fairness;
+mod in_hand;
 mod ordering;
 mod submitting;
 mod timing;

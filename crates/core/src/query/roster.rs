@@ -90,7 +90,7 @@ pub struct Peer {
     /// By kind.
     #[serde(default)]
     pub standings: BTreeMap<String, Standing>,
-    /// The inbox sequences of the jobs that it has started, and that the broker may deliver again.
+    /// The inbox sequences of the jobs that it has started or is waiting to start, and that the broker may deliver again.
     #[serde(default)]
     pub contested: Vec<u64>,
 }

@@ -3,6 +3,8 @@
 //! When the broker has been away for longer than a lease, it delivers every running job again, and a
 //! renewal does not take that back. So whoever gets a job again first asks whether a live worker holds it,
 //! and leaves it to that one. The holder, in turn, goes on to settle the job if nobody else has started it.
+//! A change of leader can do the same to a job that is waiting in a worker's hands, since a renewal is
+//! confirmed before it is replicated.
 
 use std::time::Duration;
 

@@ -14,6 +14,8 @@ use crate::run::Run;
 
 /// Short against the shortest lease, which is a second.
 const TICK: Duration = Duration::from_millis(100);
+/// A new leader of the queue may deliver a message again this soon, whatever renewals the last one has confirmed.
+const FIRST_SWEEP: Duration = Duration::from_millis(500);
 /// How many settled messages are remembered, in case their acks were lost with the connection.
 const REMEMBERED: usize = 16_384;
 
@@ -37,6 +39,7 @@ struct State {
 struct Entry {
     queue: Arc<str>,
     receipt: Receipt,
+    delivered_at: Instant,
     /// The server's clock on the lease started no earlier than this.
     renewed_at: Instant,
     length: Duration,
@@ -71,6 +74,7 @@ impl Leases {
         let mut state = self.state.lock();
         if let Some(entry) = state.in_hand.get_mut(&key) {
             (entry.renewed_at, entry.length, entry.has_lapsed) = (delivery.pulled_at, length, false);
+            entry.delivered_at = Instant::now();
             return Arrival::Known;
         }
         // Even on a first delivery: a server that is killed can forget its counts.
@@ -83,6 +87,7 @@ impl Leases {
         let entry = Entry {
             queue: Arc::clone(queue),
             receipt: delivery.receipt.clone(),
+            delivered_at: Instant::now(),
             renewed_at: delivery.pulled_at,
             length,
             has_lapsed: false,
@@ -100,11 +105,10 @@ impl Leases {
         self.state.lock().in_hand.values().filter_map(|entry| entry.run.clone()).collect()
     }
 
-    /// The sequences of the jobs that were started here, and whose leases may have run out or soon will.
+    /// The sequences of the jobs that this worker means to keep, and that the broker may deliver again.
     pub(super) fn contested(&self) -> Vec<u64> {
-        let is_shaky = |it: &Entry| it.is_doubted || it.has_lapsed || it.renewed_at.elapsed() > it.length / 2;
         let state = self.state.lock();
-        let contested = state.in_hand.iter().filter(|(_, entry)| entry.has_started && is_shaky(entry));
+        let contested = state.in_hand.iter().filter(|(_, entry)| entry.is_contested());
         contested.map(|((sequence, _), _)| *sequence).collect()
     }
 
@@ -145,7 +149,20 @@ impl Leases {
 
 impl Entry {
     fn is_good(&self) -> bool {
-        !self.has_lapsed && self.renewed_at.elapsed() < self.length
+        !self.has_lapsed && !self.has_waited_in_doubt() && self.renewed_at.elapsed() < self.length
+    }
+
+    /// The broker also confirms the renewal of a job that another worker has been given, and has finished.
+    fn has_waited_in_doubt(&self) -> bool {
+        self.is_doubted && !self.has_started && self.delivered_at.elapsed() > self.length / 3
+    }
+
+    fn is_contested(&self) -> bool {
+        if self.has_started {
+            self.is_doubted || self.has_lapsed || self.renewed_at.elapsed() > self.length / 2
+        } else {
+            self.is_good() && self.delivered_at.elapsed() > FIRST_SWEEP
+        }
     }
 }
 
