@@ -24,8 +24,10 @@ async fn waiting_for_the_store(nodes: usize) -> (Rig, ProcessId, ProcessId) {
 }
 
 async fn has_had(rig: &Rig, worker: ProcessId, redeliveries: u32) -> bool {
-    let line = format!(r#"jetjobs_lost_leases_total{{queue="default"}} {redeliveries}"#);
-    rig.probe(worker, "/metrics").await.text.contains(&line)
+    let metrics = rig.probe(worker, "/metrics").await.text;
+    let count =
+        metrics.lines().find_map(|it| it.strip_prefix(r#"jetjobs_lost_leases_total{queue="default"} "#));
+    count.is_some_and(|count| count.parse::<u32>().unwrap() >= redeliveries)
 }
 
 #[tokio::test]
@@ -33,13 +35,16 @@ async fn it_is_left_to_that_worker_if_the_broker_hands_it_out_again() {
     let (mut rig, collector, _) = waiting_for_the_store(1).await;
     let (other, broker) = (rig.start(Service::recorder()).await, rig.guest().await);
     let mut renewals = broker.subscribe("$JS.ACK.job-inbox.>").await.unwrap();
-    while !has_had(&rig, other, 1).await {
+    // It counts a second one only if it has let go of the first.
+    until("the other worker to leave the job", async || {
         // This is what a new leader does to a job whose renewals the last one kept to itself.
         let renewal = renewals.next().await.unwrap();
         if renewal.reply.is_some() {
             broker.publish(renewal.subject, "-NAK".into()).await.unwrap();
         }
-    }
+        has_had(&rig, other, 2).await
+    })
+    .await;
     rig.restart(collector).await;
     rig.verify().await;
     assert_eq!(rig.runs().len(), 1);
