@@ -9,6 +9,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, watch};
@@ -19,6 +20,8 @@ use crate::bucket::PAGE;
 use crate::{Bucket, Calls, Error, Result, Stored};
 
 const POLL: Duration = Duration::from_secs(1);
+/// How long a read may take before it is made once more.
+const SECOND_TRY: Duration = Duration::from_millis(250);
 /// How long the copy may keep an entry that has gone without a trace.
 const RELOAD: Duration = Duration::from_secs(300);
 
@@ -119,13 +122,13 @@ impl<T: Mirrored> Mirror<T> {
     }
 
     async fn page(&self, revision: u64, not_before: &mut Instant) -> Result<Vec<Stored>> {
-        if self.bucket.peek(revision + 1).await?.is_none() {
-            return self.bucket.peek(revision).await.map(Vec::from_iter);
+        if insist(|| self.bucket.peek(revision + 1)).await?.is_none() {
+            return insist(|| self.bucket.peek(revision)).await.map(Vec::from_iter);
         }
         if Instant::now() < *not_before {
             sleep_until(*not_before).await;
         }
-        let (began, page) = (Instant::now(), self.bucket.scan(">", revision).await?);
+        let (began, page) = (Instant::now(), insist(|| self.bucket.scan(">", revision)).await?);
         if page.len() < PAGE {
             *not_before = Instant::now() + (began.elapsed() * THRIFT).min(LONGEST_REST);
         }
@@ -134,12 +137,42 @@ impl<T: Mirrored> Mirror<T> {
 
     /// Whether the entry at `revision` has gone in the ordinary way. A rollback takes a restart, which ends the session.
     async fn has_only_moved_on(&self, place: &Place, revision: u64) -> Result<bool> {
-        let info = self.bucket.stream.info().await?;
+        let info = insist(|| self.bucket.stream.info()).await?;
         let is_within = (info.state.first_seq..=info.state.last_seq).contains(&revision);
         Ok(is_within && info.created == place.created && !place.session.is_cancelled())
     }
 }
 
+/// Gives the first answer to a read that is repeated at doubling intervals. Any server of a cluster may be the one to get it,
+/// and if that dies, nothing tells us before the timeout.
+async fn insist<F: Future>(read: impl Fn() -> F) -> F::Output {
+    let (mut tries, mut patience) = (FuturesUnordered::new(), SECOND_TRY);
+    loop {
+        tries.push(read());
+        match timeout(patience, tries.next()).await {
+            Ok(Some(answer)) => return answer,
+            _ => patience *= 2,
+        }
+    }
+}
+
 fn mark(entry: &Stored) -> (u64, Timestamp) {
     (entry.sequence, entry.time)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn reads_that_are_lost_hold_up_no_later_one() {
+        let tries = Cell::new(0);
+        let read = || async {
+            tries.set(tries.get() + 1);
+            if tries.get() < 3 { std::future::pending().await } else { tries.get() }
+        };
+        assert_eq!(insist(read).await, 3);
+    }
 }
