@@ -169,11 +169,20 @@ impl<'a> Case<'a> {
         rewinds.any(|(accident, _)| self.run_in_hand(accident) == Some(run))
     }
 
-    /// The run on the copy that a worker had at the time. It may not have started yet.
+    /// The run on the copy that a worker had at the time. It may not have started yet, if the last one was settled, or
+    /// its worker had been dead for a lease.
     fn run_in_hand(&self, accident: &Accident) -> Option<&Run> {
         let (before, after) =
             self.runs.split_at(self.runs.partition_point(|it| it.started_at <= accident.until));
-        before.last().filter(|run| self.history.sightings.settled_at(run) >= accident.from).or(after.first())
+        let had_moved_on = |run: &Run| {
+            let is_death = |it: &&Fault| (it.target, it.harm) == (Target::Worker(run.worker), Harm::Kill);
+            let mut deaths = self.faults_near(run.worker).filter(is_death);
+            self.history.sightings.settled_at(run) < accident.from
+                || deaths.any(|it| {
+                    it.until >= run.started_at && clock::after(it.until, self.policy.lease) < accident.from
+                })
+        };
+        before.last().filter(|run| !had_moved_on(run)).or(after.first())
     }
 
     /// Reports a violation, with the job's runs and all around them in seconds from its submission.

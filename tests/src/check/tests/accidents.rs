@@ -145,6 +145,13 @@ fn a_deleted_consumer_explains_one_repeat_of_a_job_in_hand() {
         it.jobs[0].attempts.push((1, Some(Outcome::Succeeded)));
     };
     assert_found(legal(), legal().with(third), Violation::Unexplained);
+
+    // A lease after its worker's death, the job is in another worker's hands.
+    let after_a_kill = |deleted_at| {
+        let history = doubled(&[(Target::Worker(FIRST), Harm::Kill, 11, 11)]).unacked_until(19);
+        history.damaged(deleted_at, rewound()).with(third)
+    };
+    assert_found(after_a_kill(16), after_a_kill(14), Violation::Unexplained);
 }
 
 #[test]
