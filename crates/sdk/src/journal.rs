@@ -102,6 +102,16 @@ impl Journal {
         self.state.lock().known.get(name).cloned()
     }
 
+    /// The name of the latest wait that has read a `signal`.
+    pub(crate) fn last_to_read(&self, signal: &str) -> Option<String> {
+        let state = self.state.lock();
+        let read = state
+            .known
+            .values()
+            .filter(|it| it.signal() == Some(signal) && it.has_finished() && !it.timed_out);
+        read.max_by_key(|it| it.finished_at).map(|it| it.name.clone())
+    }
+
     pub(crate) fn is_fresh(&self) -> bool {
         self.state.lock().heard_at.is_some_and(|at| at.elapsed() < FRESH_FOR)
     }

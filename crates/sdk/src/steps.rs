@@ -194,13 +194,14 @@ impl<S> Context<S> {
                 answer
             }
             (Some(handles), _, ask) => {
-                let (id, ask) = (Bytes::clone(&run.job.id), Some(ask));
+                let signal = if let Ask::Settle(step) = &ask { step.signal() } else { None };
                 let call = StepCall {
-                    id,
+                    id: Bytes::clone(&run.job.id),
                     replay: run.job.replay,
                     copy: run.job.step,
                     started_at: run.started_at,
-                    ask,
+                    last_read: signal.and_then(|it| self.journal().last_to_read(it)).unwrap_or_default(),
+                    ask: Some(ask),
                 };
                 let answer = self
                     .untimed(Period::MAX, persist("keeping a step", || handles.queries.call_steps(&call)));

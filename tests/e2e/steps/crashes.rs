@@ -1,15 +1,17 @@
+use std::path::Path;
 use std::time::Duration;
 
 use jetjobs::JobError;
 use jetjobs_tests::*;
 use uuid::Uuid;
 
-use super::{Cx, Shop, deed, order, signal, steps};
+use super::{Cx, HOUR, Shop, deed, order, signal, steps};
 
 on_both_stores!(
     a_crash_around_a_step_repeats_it_only_if_it_was_not_stored,
     a_worker_that_has_lost_its_lease_overwrites_nothing,
-    a_store_that_goes_back_resumes_no_wait_and_keeps_no_stale_step
+    a_store_that_goes_back_resumes_no_wait_and_keeps_no_stale_step,
+    a_store_that_goes_back_gives_no_run_a_signal_twice
 );
 
 async fn submit_order(api: &Api) -> Uuid {
@@ -133,13 +135,17 @@ async fn a_suspended_job_outlasts_a_wiped_broker() {
     assert_eq!(shop.deeds(), ["charge", "ship"]);
 }
 
+async fn pass(latch: &Path) {
+    while !latch.exists() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
 async fn a_store_that_goes_back_resumes_no_wait_and_keeps_no_stale_step(store: Store) {
     async fn handler(latch: Value, cx: Cx) -> Result<Value, JobError> {
         let Some(latch) = latch.as_str() else { return order(latch, cx).await };
         deed(&cx, "before").await?;
-        while !std::path::Path::new(latch).exists() {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        pass(Path::new(latch)).await;
         Ok(json!(deed(&cx, "after").await?))
     }
     let mut shop = Shop::open(Rig::builder().store(store), handler).await;
@@ -163,4 +169,29 @@ async fn a_store_that_goes_back_resumes_no_wait_and_keeps_no_stale_step(store: S
     assert!(shop.api.replay(running).await.is_success());
     shop.result(running).await;
     assert_eq!(shop.deeds(), ["before", "after"]);
+}
+
+async fn a_store_that_goes_back_gives_no_run_a_signal_twice(store: Store) {
+    async fn handler(folder: Value, cx: Cx) -> Result<Value, JobError> {
+        let mut items = Vec::new();
+        for name in ["item#1", "item#2"] {
+            pass(&Path::new(folder.as_str().unwrap()).join(name)).await;
+            items.push(cx.wait_for::<u32>(name, HOUR).await?);
+        }
+        Ok(json!(items))
+    }
+    let mut shop = Shop::open(Rig::builder().store(store), handler).await;
+    let id = shop.submit(json!(shop.rig.folder())).await;
+    shop.api.reached(id, State::Running).await;
+    for item in [1, 2] {
+        signal(&shop.api, id, "item", json!(item)).await.id();
+    }
+    until("both signals", async || steps(&shop.api, id).await["signals"][1].is_object()).await;
+    let backup = shop.rig.snapshot_store().await;
+    std::fs::write(shop.rig.folder().join("item#1"), "").unwrap();
+    until("the first to be read", async || steps(&shop.api, id).await["steps"][0].is_object()).await;
+    shop.rig.restore_store(&backup).await;
+
+    std::fs::write(shop.rig.folder().join("item#2"), "").unwrap();
+    assert_eq!(shop.result(id).await, json!([1, 2]));
 }

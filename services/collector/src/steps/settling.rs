@@ -27,6 +27,10 @@ impl Request {
         if let Some(Ask::Settle(step)) = &self.call.ask { Some(step) } else { None }
     }
 
+    fn last_read(&self) -> Option<&str> {
+        Some(&*self.call.last_read).filter(|name| !name.is_empty())
+    }
+
     /// A job's own events may still be on their way, so its first call brings one along.
     fn start(&self) -> Option<Raw> {
         let Some(Ask::Open(event)) = &self.call.ask else { return None };
@@ -36,7 +40,8 @@ impl Request {
 
 /// Gives an answer for each request. The steps that they show as finished outlast a power cut.
 pub(super) async fn settle(shared: &Shared, requests: &[Request], grace: Duration) -> Result<Vec<Steps>> {
-    let named = Vec::from_iter(requests.iter().filter_map(|it| Some((it.id, &*it.step()?.name))));
+    let asked = requests.iter().filter_map(|it| Some((it.id, &*it.step()?.name)));
+    let named = Vec::from_iter(asked.chain(requests.iter().filter_map(|it| Some((it.id, it.last_read()?)))));
     let mut transaction = shared.store.begin().await?;
 
     let folded =
@@ -68,10 +73,13 @@ pub(super) async fn settle(shared: &Shared, requests: &[Request], grace: Duratio
             // The result of a run that is to stop still spares its successor the work.
             let is_taken =
                 if asked.kind() == StepKind::Step { asked.has_finished() } else { fate == Fate::Unspecified };
+            let is_read_forgotten = request.last_read().is_some_and(|name| {
+                !stored.get(&(request.id, name.to_owned())).is_some_and(Step::has_finished)
+            });
             let before = stored.remove(&key);
             let mut step = before.clone().or_else(|| is_taken.then(|| asked.clone()));
             if let Some(step) = step.as_mut().filter(|_| is_taken) {
-                go_on(&mut transaction, request, step).await?;
+                go_on(&mut transaction, request, step, is_read_forgotten).await?;
             }
             if let Some(step) = step {
                 if before.as_ref() != Some(&step) {
@@ -97,11 +105,20 @@ pub(super) async fn settle(shared: &Shared, requests: &[Request], grace: Duratio
     Ok(answers)
 }
 
-async fn go_on(transaction: &mut Transaction, request: &Request, step: &mut Step) -> Result<()> {
+async fn go_on(
+    transaction: &mut Transaction,
+    request: &Request,
+    step: &mut Step,
+    is_read_forgotten: bool,
+) -> Result<()> {
     let signal = match step.signal().filter(|_| !step.has_finished()) {
         Some(name) => transaction.steps().await?.oldest_unread(request.id, name).await?,
         None => None,
     };
+    // A store that has gone back would give the run a signal twice. So it suspends, and the next run reads them afresh.
+    if is_read_forgotten && signal.is_some() {
+        return Ok(());
+    }
     let has_read = advance(step, signal.as_ref(), request.as_of);
     match signal.filter(|_| has_read) {
         Some(signal) => transaction.steps().await?.mark_read(request.id, &signal).await,

@@ -257,6 +257,9 @@ pub struct StepCall {
     pub copy: u32,
     #[prost(int64, tag = "4")]
     pub started_at: i64,
+    /// With a wait: the name of the latest one that has given this run a signal of the same name.
+    #[prost(string, tag = "8")]
+    pub last_read: ::prost::alloc::string::String,
     #[prost(oneof = "step_call::Ask", tags = "5, 6, 7")]
     pub ask: ::core::option::Option<step_call::Ask>,
 }
