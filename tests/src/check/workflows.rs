@@ -74,10 +74,12 @@ fn check_name(name: &Name, job: &Value, names: &Names, sent: &SentWorkflow, repo
 
     for case in name.all() {
         let (Some(first), Some(last)) = (case.runs.first(), case.runs.last()) else { continue };
-        // It may have run after a fan-out was skipped. Elements that a replay then made only precede its new success.
+        // It may have been released when a fan-out was skipped. Elements that a replay then made only precede its new success.
+        let released_by =
+            case.replays.first().map_or(first.started_at, |it| it.asked_at.min(first.started_at));
         let start_after = |name: &Name, need: &Case| {
             let were_replayed = case.job.replays > 0 && name.own.is_some_and(|own| own.job.replays > 0);
-            let is_newer = when != "succeeded" && were_replayed && need.job.created_at > first.started_at;
+            let is_newer = when != "succeeded" && were_replayed && need.job.created_at > released_by;
             if is_newer {
                 (case.job.state == State::Succeeded).then_some(last.started_at)
             } else {
@@ -120,7 +122,10 @@ fn check_name(name: &Name, job: &Value, names: &Names, sent: &SentWorkflow, repo
                 _ => given["state"] != json!(source.state()) || given["result"] != *source.result(),
             }
         };
-        case.job.state == State::Succeeded && case.job.tag.is_some() && members(&job["inputs"]).any(is_wrong)
+        case.job.state == State::Succeeded
+            && case.job.tag.is_some()
+            && !is_from_before_forgotten_replay(case)
+            && members(&job["inputs"]).any(is_wrong)
     };
     let problem = match own.job.state {
         State::Cancelled if part(own).is_skipped && may_run && !has_failed_element => {
@@ -142,6 +147,15 @@ fn check_name(name: &Name, job: &Value, names: &Names, sent: &SentWorkflow, repo
         _ => return,
     };
     own.report(report, Violation::Wrong, &format!("{problem}: {}", sent.jobs));
+}
+
+/// Whether its last run came before a replay of it that an accident has destroyed.
+fn is_from_before_forgotten_replay(case: &Case) -> bool {
+    let ran_at = case.runs.last().map_or(i64::MAX, |run| run.started_at);
+    case.damage.iter().any(|(accident, damage)| {
+        damage.forgotten_replays > 0
+            && case.replays.iter().any(|it| (ran_at..accident.until).contains(&it.asked_at))
+    })
 }
 
 /// By the handlers' log. A job that never ran can only count as finished if it need not have succeeded.

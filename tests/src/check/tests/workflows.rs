@@ -29,6 +29,11 @@ fn later(history: &mut History) -> &mut Part {
     history.jobs[1].part.as_mut().unwrap()
 }
 
+fn replay_later(history: &mut History, second: i64) {
+    let request = Request { asked_at: second * SECOND, granted: None };
+    history.ledger.replays.insert(history.jobs[1].id, vec![request]);
+}
+
 #[test]
 fn a_job_that_starts_before_its_need_has_finished_is_found() {
     assert_eq!([12, 10].map(|second| found(&chain(second))), [vec![], vec![Violation::Disorder]]);
@@ -75,11 +80,38 @@ fn a_success_from_before_a_replay_made_the_elements_does_not_stand() {
     let is_early = |state| {
         let history = fanned_out(&[20], 1).with(|it| {
             it.ledger.workflows.get_mut(&WORKFLOW).unwrap().jobs["b"]["when"] = "failed".into();
-            it.jobs[1].state = state;
+            (it.jobs[1].state, later(it).is_skipped) = (state, state == State::Cancelled);
         });
         found(&history).contains(&Violation::Disorder)
     };
     assert_eq!([State::Succeeded, State::Cancelled].map(is_early), [true, false]);
+}
+
+#[test]
+fn a_job_that_was_in_its_queue_at_a_replay_need_not_wait_for_the_elements_which_that_made() {
+    let is_early = |replayed_at| {
+        let history = fanned_out(&[11], 1).with(|it| {
+            it.ledger.workflows.get_mut(&WORKFLOW).unwrap().jobs["b"]["when"] = "failed".into();
+            (it.jobs[1].state, later(it).is_skipped, it.runs[2].end) = (State::Cancelled, true, None);
+            replay_later(it, replayed_at);
+        });
+        found(&history).contains(&Violation::Disorder)
+    };
+    assert_eq!([10, 13].map(is_early), [false, true]);
+}
+
+#[test]
+fn a_job_keeps_its_old_inputs_only_if_its_replay_was_forgotten() {
+    let is_wrong = |(replayed_at, forgotten_replays)| {
+        let history = chain(12).damaged(15, Damage::default()).with(|it| {
+            it.accidents[0].jobs =
+                [(it.jobs[1].id, Damage { forgotten_replays, ..Damage::default() })].into();
+            later(it).payload = json!({"x": "b"});
+            replay_later(it, replayed_at);
+        });
+        found(&history).contains(&Violation::Wrong)
+    };
+    assert_eq!([(14, 1), (14, 0), (11, 1)].map(is_wrong), [false, true, true]);
 }
 
 #[test]
