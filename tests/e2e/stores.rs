@@ -1,11 +1,16 @@
 //! A store that is the wrong one, has gone, or has gone back in time.
 
+use std::sync::OnceLock;
+use std::time::Duration;
+
 use jetjobs_collector::backup;
 use jetjobs_runtime::Config;
 use jetjobs_tests::*;
 use reqwest::Method;
 use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 
 on_both_stores!(a_restored_store_destroys_nothing_newer_and_its_replays_run);
 
@@ -165,6 +170,40 @@ async fn a_backup_replaces_a_store_that_has_gone_or_fills_a_new_broker() {
     for id in [stored, on_its_way] {
         assert_eq!(api.ended(id).await.state, State::Succeeded);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_collector_that_runs_during_a_restore_loses_none_of_its_settings() {
+    let mut rig = Rig::builder().store(Store::Sqlite).start().await;
+    let api = rig.serve().await;
+    let schedule = json!({"cron": "@daily", "job": {"kind": "echo"}});
+    assert!(api.send(Method::PUT, "/v1/schedules/nightly", schedule).await.is_success());
+    let hold = json!({"ordering_on_dead": "hold"});
+    assert!(api.send(Method::PATCH, "/v1/queues/default", hold).await.is_success());
+    let file = rig.folder().join("backup");
+    let out = std::fs::File::create(&file).unwrap();
+    backup::take(&collectors_config(&rig, "jetjobs.db"), out, &|_, _, _| {}).await.unwrap();
+    rig.stop(rig.collectors()[0]).await;
+    rig.wipe_broker().await;
+    rig.restart(rig.dispatcher()).await;
+    rig.start(Service::collector().set("store.url", "sqlite://new.db")).await;
+
+    let (settings, queue_before_jobs) = (rig.connection().await.settings(), OnceLock::new());
+    let interfere = async || {
+        let queue = settings.get("queue.default").await.unwrap().map(|entry| entry.payload);
+        assert!(api.send(Method::PATCH, "/v1/queues/default", json!({"rate": "7/s"})).await.is_success());
+        // The collector looks once a second. Nothing shows that it has looked and is waiting for the restore.
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        String::from_utf8(queue.unwrap_or_default().to_vec()).unwrap()
+    };
+    let progress = |doing, _, _| {
+        if doing == "Restoring jobs" {
+            queue_before_jobs.get_or_init(|| block_in_place(|| Handle::current().block_on(interfere())));
+        }
+    };
+    backup::restore(&collectors_config(&rig, "new.db"), &file, true, &progress).await.unwrap();
+    assert!(settings.get("cron.nightly").await.unwrap().is_some_and(|entry| !entry.payload.is_empty()));
+    assert!(queue_before_jobs.get().unwrap().contains(r#""ordering_on_dead":"hold""#));
 }
 
 #[tokio::test]

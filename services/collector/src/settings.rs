@@ -62,37 +62,55 @@ impl SettingsCopy {
 
     /// Gives the queues of which the bucket had lost nothing.
     pub async fn agree(&self) -> Result<QueueRecords> {
-        let ours =
-            BTreeMap::from_iter(self.store.settings().await?.into_iter().map(|it| (it.name.clone(), it)));
+        loop {
+            if let Some(whole) = self.try_to_agree().await? {
+                return Ok(whole);
+            }
+        }
+    }
+
+    /// Gives up if someone else writes to the bucket or the store meanwhile.
+    async fn try_to_agree(&self) -> Result<Option<QueueRecords>> {
+        let stored = self.store.settings().await?;
+        let ours = BTreeMap::from_iter(stored.iter().map(|it| (it.name.clone(), it)));
         let theirs = read_all(&self.bucket).await?;
         let copied_at = theirs.get(RECEIPT).map_or(0, Stored::stored_at);
         let (mut kept, mut whole) = (Vec::new(), queue_records(&theirs));
         for name in BTreeSet::from_iter(ours.keys().chain(theirs.keys()).filter(|name| is_copied(name))) {
             let entry = theirs.get(name);
-            match step(ours.get(name), entry.map(setting), copied_at) {
+            match step(ours.get(name).copied(), entry.map(setting), copied_at) {
                 None => {}
                 Some(Step::Keep(setting)) => kept.push(setting),
                 Some(Step::WriteBack(value)) => {
                     tracing::warn!("the broker had lost the setting {name}; writing it back");
                     name.strip_prefix(QUEUES).and_then(|queue| whole.remove(queue));
                     if !self.write_back(name, entry.map_or(0, |entry| entry.sequence), value).await? {
-                        // Someone has just written it, so there will be another look.
-                        return Ok(QueueRecords::new());
+                        return Ok(None);
                     }
                 }
             }
         }
-        if !kept.is_empty() || ours.values().any(|setting| setting.written_at > copied_at) {
-            self.bucket.put(RECEIPT, Bytes::from_static(b"true")).await?;
-            let deleted = kept.iter().filter(|setting| setting.value.is_empty());
-            self.store
-                .forget_tick_outcomes(&Vec::from_iter(
-                    deleted.filter_map(|it| it.name.strip_prefix(SCHEDULES)),
-                ))
-                .await?;
-            self.store.keep_settings(&kept, time::now() - time::after(0, DELETIONS_LAST)).await?;
+        if kept.is_empty() && stored.iter().all(|setting| setting.written_at <= copied_at) {
+            return Ok(Some(whole));
         }
-        Ok(whole)
+        Ok(self.keep(&kept, &stored).await?.then_some(whole))
+    }
+
+    /// Keeps `settings` and leaves a receipt, if the store still has what was `seen` in it.
+    async fn keep(&self, settings: &[Setting], seen: &[Setting]) -> Result<bool> {
+        let deleted = settings.iter().filter(|setting| setting.value.is_empty());
+        let schedules = Vec::from_iter(deleted.filter_map(|it| it.name.strip_prefix(SCHEDULES)));
+        self.store.forget_tick_outcomes(&schedules).await?;
+        // Within the turn to write, or the receipt would vouch for what a restore has yet to commit.
+        let mut transaction = self.store.begin_removal().await?;
+        if transaction.settings().await? != seen {
+            return Ok(false);
+        }
+        self.bucket.put(RECEIPT, Bytes::from_static(b"true")).await?;
+        transaction.keep_settings(settings).await?;
+        transaction.forget_deleted_settings(time::now() - time::after(0, DELETIONS_LAST)).await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 
     async fn write_back(&self, name: &str, revision: u64, value: Bytes) -> Result<bool> {

@@ -1,7 +1,8 @@
 //! Restoring a backup.
 //!
-//! The bodies go first, since they harm nothing by themselves. All else goes to the store in one transaction, and
-//! from there to the broker as effects. So a restore that is cut short can be run again, or a collector finishes it.
+//! The bodies and the queues go first, since they harm nothing by themselves. All else goes to the store in one
+//! transaction, and from there to the broker as effects. So a restore that is cut short can be run again, or a
+//! collector finishes it.
 
 use std::path::Path;
 
@@ -53,23 +54,29 @@ pub async fn restore(
     let store = Store::open(config, &Startup::default()).await?;
     let pairing = Pairing::new(&connection, config, &Queues::follow(&connection).await?, &store);
     let mut restored = Restored { store_only, ..Restored::default() };
+    let copy = SettingsCopy::new(&connection, &store);
     if !store_only {
         pairing.pair(&connection).await?;
+        // Before the jobs, or a collector that is running would let them go by the rules of a blank queue.
+        let mut transaction = store.begin().await?;
+        let now = brokers_time(&connection).await?;
+        restore_settings(&read_settings(&archive)?.0, QUEUES, &mut transaction, now).await?;
+        transaction.commit().await?;
+        copy.agree().await?;
     }
     // So that a collector which is running takes none of the bodies for an orphan.
     store.change_fact(|_| Gap { until: time::now(), is_audited: true }).await?;
     restored.bodies = restore_bodies(&archive, &Bodies::new(&connection)).await?;
     let mut transaction = store.begin().await?;
     transaction.lift_time_limit().await?;
-    let now = connection.settings().info().await?.ts.map_or_else(time::now, |now| now.as_microsecond());
+    let now = brokers_time(&connection).await?;
     fill_store(&archive, &mut transaction, resume, now, &mut restored).await?;
     transaction.commit().await?;
 
     progress("Telling the broker", 0, 0);
     let tell = async {
         pairing.pair(&connection).await?;
-        // First, so that a queue which was paused stays so.
-        SettingsCopy::new(&connection, &store).agree().await?;
+        copy.agree().await?;
         let mut transaction = store.begin().await?;
         keeper::repeat_releases(&mut transaction, i64::MAX).await?;
         transaction.commit().await?;
@@ -81,6 +88,11 @@ pub async fn restore(
     restored.jobs = store.size().await?;
     store.close().await;
     Ok(restored)
+}
+
+/// It is read within the turn to write, so that no receipt for the settings is later.
+async fn brokers_time(connection: &Connection) -> anyhow::Result<i64> {
+    Ok(connection.settings().info().await?.ts.map_or_else(time::now, |now| now.as_microsecond()))
 }
 
 /// `now` is the broker's time.
@@ -102,7 +114,7 @@ pub(super) async fn fill_store(
         // The gate hears of these as they are settled.
         transaction.agenda.news.retain(|news| news.standing == Standing::Dead);
         settle(transaction, &unsettled, resume, restored).await?;
-        restored.schedules = restore_settings(&settings, transaction, now).await?;
+        restored.schedules = restore_settings(&settings, SCHEDULES, transaction, now).await?;
     }
     fill_gate(transaction, &settings).await
 }
@@ -136,15 +148,18 @@ fn read_settings(archive: &Archive<'_>) -> anyhow::Result<(Vec<Named>, Vec<Tenan
     }
 }
 
-/// They count as written `now`, so that the broker is seen to lack them. Says how many are schedules.
+/// Restores those with the `prefix`, and says how many. They count as written `now`, so that the broker is seen to
+/// lack them.
 async fn restore_settings(
     settings: &[Named],
+    prefix: &str,
     transaction: &mut Transaction,
     now: i64,
 ) -> anyhow::Result<u64> {
-    let setting = |Named { name, value }| Setting { name, value, written_at: now };
-    transaction.keep_settings(&Vec::from_iter(settings.iter().cloned().map(setting))).await?;
-    Ok(settings.iter().filter(|setting| setting.name.starts_with(SCHEDULES)).count() as u64)
+    let chosen = settings.iter().filter(|it| it.name.starts_with(prefix)).cloned();
+    let chosen = Vec::from_iter(chosen.map(|Named { name, value }| Setting { name, value, written_at: now }));
+    transaction.keep_settings(&chosen).await?;
+    Ok(chosen.len() as u64)
 }
 
 /// Gives the held jobs their tickets, in the order of acceptance, and by the backup's own settings.
