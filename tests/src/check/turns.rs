@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::case::Case;
 use super::timing::{alive_until, check_pace};
 use super::{Harm, History, Report, Violation};
-use crate::{DeadReason, Ending, Run, State, clock};
+use crate::{DeadReason, Ending, Outcome, Run, State, clock};
 
 /// A tenant is small if another has this many times its jobs.
 const SMALL: usize = 4;
@@ -101,7 +101,7 @@ fn check_concurrency(cases: &[&Case], most: usize, report: &mut Report) {
 /// Among tenants whose jobs were all there before any started, a small one is half done long before a large one.
 fn check_fairness(tenants: &[Vec<&Case>], report: &mut Report) {
     let first_starts = |cases: &[&Case]| {
-        let mut starts = Vec::from_iter(cases.iter().filter_map(|case| Some(case.runs.first()?.started_at)));
+        let mut starts = Vec::from_iter(cases.iter().filter_map(|case| first_turn(case)));
         starts.sort_unstable();
         starts
     };
@@ -119,4 +119,11 @@ fn check_fairness(tenants: &[Vec<&Case>], report: &mut Report) {
             );
         }
     }
+}
+
+/// When the job first had its turn. The handlers' log does not show that if its worker died before starting it.
+fn first_turn(case: &Case) -> Option<i64> {
+    let attempts = &case.job.attempts;
+    let is_unlogged = attempts.len() > case.runs.len() && attempts[0].1 == Some(Outcome::LeaseLost);
+    Some(case.runs.first().filter(|_| !is_unlogged)?.started_at)
 }

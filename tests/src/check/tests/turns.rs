@@ -69,6 +69,16 @@ fn a_small_tenant_behind_a_large_one_is_found() {
 }
 
 #[test]
+fn a_small_tenant_whose_worker_died_had_its_turn() {
+    let late = jobs(None, &[("l", 10), ("l", 12), ("l", 14), ("l", 16), ("s", 17)]);
+    let late = late.hit_by(&[(Target::Worker(OTHER), Harm::Kill, 11, 11)]);
+    assert_eq!(
+        fair(late.with(|it| it.jobs[4].attempts.insert(0, (1, Some(Outcome::LeaseLost)))), |_| {}),
+        []
+    );
+}
+
+#[test]
 fn a_job_that_expires_early_or_after_a_run_is_found() {
     let expired = |history: History, second| {
         let history = history.ended_as(State::Dead, Some(DeadReason::Expired));
