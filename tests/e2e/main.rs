@@ -38,6 +38,7 @@ mod infrastructure;
 mod keys;
 mod live;
 mod lost;
+mod mirror;
 mod never_ends;
 mod no_work;
 mod on_call;

@@ -6,6 +6,7 @@
 //! A bucket can be purged, made anew or rolled back. It is then read again from its start, over the copy.
 //! What it has lost stays in the copy until the next reload, so that its owners have time to write it back.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::bucket::PAGE;
@@ -30,6 +31,9 @@ const RELOAD: Duration = Duration::from_secs(300);
 const THRIFT: u32 = 3;
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
+/// How often the end of a bucket is looked at while the rest is being read again.
+const GLANCE: Duration = Duration::from_millis(100);
+
 /// What a bucket's entries add up to.
 pub trait Mirrored: Default + Send + Sync + 'static {
     /// Takes in one entry. An empty value means that the key was deleted.
@@ -40,7 +44,7 @@ pub trait Mirrored: Default + Send + Sync + 'static {
 pub struct Mirror<T> {
     bucket: Bucket,
     copy: watch::Sender<T>,
-    place: Mutex<Option<Place>>,
+    place: Mutex<Place>,
 }
 
 /// How far the copy has been read, and from which bucket.
@@ -48,6 +52,7 @@ struct Place {
     /// The revision and time of the last entry.
     last: Option<(u64, Timestamp)>,
     created: Timestamp,
+    /// The one in which the bucket was last seen to be the same.
     session: CancellationToken,
     loaded_at: Instant,
     next_page_at: Instant,
@@ -58,8 +63,8 @@ impl<T: Mirrored> Mirror<T> {
         let changed =
             bucket.changed.as_ref().ok_or(Error::no_answer("the bucket's writes are not announced"))?;
         let (announcements, (copy, receiver)) = (changed.listen().await?, watch::channel(T::default()));
-        let mirror = Arc::new(Self { bucket, copy, place: Mutex::default() });
-        mirror.catch_up().await?;
+        let place = Mutex::new(Place::load(&bucket, &copy).await?);
+        let mirror = Arc::new(Self { bucket, copy, place });
         let follower = Arc::clone(&mirror);
         tokio::spawn(async move {
             tokio::select! {
@@ -80,67 +85,93 @@ impl<T: Mirrored> Mirror<T> {
     /// Takes in what has been written by now.
     pub async fn catch_up(&self) -> Result<()> {
         let mut place = self.place.lock().await;
-        if let Some(place) = &mut *place
-            && !self.read_on(&self.copy, place).await?
-        {
-            *place = self.load(&self.copy).await?;
+        if !place.read_on(&self.bucket, &self.copy).await? {
+            *place = self.reload(&self.copy).await?;
         }
-        if place.as_ref().is_none_or(|place| place.loaded_at.elapsed() > RELOAD) {
+        if place.loaded_at.elapsed() > RELOAD {
             let fresh = watch::Sender::new(T::default());
-            *place = Some(self.load(&fresh).await?);
+            *place = self.reload(&fresh).await?;
             self.copy.send_replace(fresh.send_replace(T::default()));
         }
         Ok(())
     }
 
-    async fn load(&self, copy: &watch::Sender<T>) -> Result<Place> {
-        let session = self.bucket.stream.jetstream.link().session();
-        let created = self.bucket.stream.info().await?.created;
-        let mut place =
-            Place { last: None, created, session, loaded_at: Instant::now(), next_page_at: Instant::now() };
-        // If the bucket is replaced even now, the next look notices.
-        self.read_on(copy, &mut place).await.map(|_| place)
+    /// A large bucket takes seconds to read, and its newest entries cannot wait for that.
+    async fn reload(&self, copy: &watch::Sender<T>) -> Result<Place> {
+        tokio::select! {
+            place = Place::load(&self.bucket, copy) => place,
+            Err(error) = self.follow_end() => Err(error),
+        }
     }
 
-    /// Takes in what follows `place`. Says whether the bucket is still the one that was read up to there.
-    async fn read_on(&self, copy: &watch::Sender<T>, place: &mut Place) -> Result<bool> {
+    async fn follow_end(&self) -> Result<Infallible> {
+        let end = insist(|| self.bucket.stream.info()).await?.state.last_seq;
+        let (mut revision, mut not_before) = (end.saturating_sub(PAGE as u64), Instant::now());
+        loop {
+            let page = page(&self.bucket, revision, &mut not_before).await?;
+            match page.last().filter(|last| last.sequence > revision) {
+                Some(last) => {
+                    revision = last.sequence;
+                    take_in(&self.copy, &page);
+                }
+                None => sleep(GLANCE).await,
+            }
+        }
+    }
+}
+
+impl Place {
+    async fn load(bucket: &Bucket, copy: &watch::Sender<impl Mirrored>) -> Result<Self> {
+        let session = bucket.stream.jetstream.link().session();
+        let created = bucket.stream.info().await?.created;
+        let mut place =
+            Self { last: None, created, session, loaded_at: Instant::now(), next_page_at: Instant::now() };
+        // If the bucket is replaced even now, the next look notices.
+        place.read_on(bucket, copy).await.map(|_| place)
+    }
+
+    /// Takes in what follows. Says whether the bucket is still the one that was read up to here.
+    async fn read_on(&mut self, bucket: &Bucket, copy: &watch::Sender<impl Mirrored>) -> Result<bool> {
         loop {
             // From the last entry itself: to find it unchanged is proof enough.
-            let revision = place.last.map_or(0, |(revision, _)| revision);
-            let page = self.page(revision, &mut place.next_page_at).await?;
+            let revision = self.last.map_or(0, |(revision, _)| revision);
+            let session = bucket.stream.jetstream.link().session();
+            let page = page(bucket, revision, &mut self.next_page_at).await?;
             let (same, entries) = page.split_at(page.partition_point(|entry| entry.sequence <= revision));
             let is_intact = match same.first() {
-                Some(entry) => Some(mark(entry)) == place.last,
-                None => revision == 0 || self.has_only_moved_on(place, revision).await?,
+                Some(entry) => Some(mark(entry)) == self.last,
+                None => revision == 0 || self.has_only_moved_on(bucket, revision).await?,
             };
-            let Some(last) = entries.last().filter(|_| is_intact) else { return Ok(is_intact) };
-            place.last = Some(mark(last));
-            copy.send_modify(|copy| {
-                entries.iter().for_each(|entry| copy.apply(&entry.subject, &entry.payload))
-            });
+            if !is_intact {
+                return Ok(false);
+            }
+            self.session = session;
+            let Some(last) = entries.last() else { return Ok(true) };
+            self.last = Some(mark(last));
+            take_in(copy, entries);
         }
-    }
-
-    async fn page(&self, revision: u64, not_before: &mut Instant) -> Result<Vec<Stored>> {
-        if insist(|| self.bucket.peek(revision + 1)).await?.is_none() {
-            return insist(|| self.bucket.peek(revision)).await.map(Vec::from_iter);
-        }
-        if Instant::now() < *not_before {
-            sleep_until(*not_before).await;
-        }
-        let (began, page) = (Instant::now(), insist(|| self.bucket.scan(">", revision)).await?);
-        if page.len() < PAGE {
-            *not_before = Instant::now() + (began.elapsed() * THRIFT).min(LONGEST_REST);
-        }
-        Ok(page)
     }
 
     /// Whether the entry at `revision` has gone in the ordinary way. A rollback takes a restart, which ends the session.
-    async fn has_only_moved_on(&self, place: &Place, revision: u64) -> Result<bool> {
-        let info = insist(|| self.bucket.stream.info()).await?;
+    async fn has_only_moved_on(&self, bucket: &Bucket, revision: u64) -> Result<bool> {
+        let info = insist(|| bucket.stream.info()).await?;
         let is_within = (info.state.first_seq..=info.state.last_seq).contains(&revision);
-        Ok(is_within && info.created == place.created && !place.session.is_cancelled())
+        Ok(is_within && info.created == self.created && !self.session.is_cancelled())
     }
+}
+
+async fn page(bucket: &Bucket, revision: u64, not_before: &mut Instant) -> Result<Vec<Stored>> {
+    if insist(|| bucket.peek(revision + 1)).await?.is_none() {
+        return insist(|| bucket.peek(revision)).await.map(Vec::from_iter);
+    }
+    if Instant::now() < *not_before {
+        sleep_until(*not_before).await;
+    }
+    let (began, page) = (Instant::now(), insist(|| bucket.scan(">", revision)).await?);
+    if page.len() < PAGE {
+        *not_before = Instant::now() + (began.elapsed() * THRIFT).min(LONGEST_REST);
+    }
+    Ok(page)
 }
 
 /// Gives the first answer to a read that is repeated at doubling intervals. Any server of a cluster may be the one to get it,
@@ -154,6 +185,10 @@ async fn insist<F: Future>(read: impl Fn() -> F) -> F::Output {
             _ => patience *= 2,
         }
     }
+}
+
+fn take_in(copy: &watch::Sender<impl Mirrored>, entries: &[Stored]) {
+    copy.send_modify(|copy| entries.iter().for_each(|entry| copy.apply(&entry.subject, &entry.payload)));
 }
 
 fn mark(entry: &Stored) -> (u64, Timestamp) {
