@@ -6,7 +6,8 @@ use super::*;
 
 on_both_stores!(
     a_store_that_goes_back_reports_the_held_jobs_that_may_have_run,
-    a_job_that_died_after_the_backup_frees_its_key
+    a_job_that_died_after_the_backup_frees_its_key,
+    a_job_that_came_after_the_backup_is_not_passed_while_it_waits_to_retry
 );
 
 async fn collector_dies_at(point: &str) {
@@ -129,6 +130,29 @@ async fn a_store_that_goes_back_reports_the_held_jobs_that_may_have_run(store: S
     rig.open_latch();
     assert_eq!(api.ended(later).await.state, State::Succeeded);
     assert_eq!((order(&rig, &ids), api.job(delayed).await.state), (vec![0, 1, 2], State::Scheduled));
+}
+
+async fn a_job_that_came_after_the_backup_is_not_passed_while_it_waits_to_retry(store: Store) {
+    let mut rig = Rig::builder().store(store).start().await;
+    let api = rig.serve().await;
+    rig.start(Service::recorder()).await;
+    let snapshot = rig.snapshot_store().await;
+    let first = api.submit(ordered("a", [Act::FailAtLatch, Act::Succeed])).await;
+    rig.started(first, 1).await;
+    rig.store_noted_since(snapshot.taken_at).await;
+
+    // All that is left of the first job is one event, behind many others.
+    for collector in rig.collectors() {
+        rig.stop(collector).await;
+    }
+    api.submit_all((0..3000).map(|_| job([Act::Succeed]))).await;
+    rig.open_latch();
+    until("the jobs to leave their queue", async || rig.messages("job-inbox").await == 0).await;
+    let second = api.submit(ordered("a", [Act::Succeed])).await;
+
+    rig.restore_store(&snapshot).await;
+    api.counted(State::Succeeded, 3002).await;
+    assert_eq!(order(&rig, &[first, second]), [0, 0, 1]);
 }
 
 async fn a_job_that_died_after_the_backup_frees_its_key(store: Store) {

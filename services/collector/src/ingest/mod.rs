@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::retention::Retention;
 use crate::shared::Shared;
+use crate::store::Gap;
 
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
 const LONGEST_REST: Duration = Duration::from_millis(25);
@@ -59,6 +60,9 @@ impl Ingest {
     pub async fn run(&self, shutdown: &CancellationToken) -> anyhow::Result<()> {
         let (mut puller, mut pause) = (self.consumer.puller(), Pause::default());
         let (reading, writes) = (self.reading(), &self.storing.shared.monitor.writes);
+        if self.arrivals.is_some() {
+            shutdown.run_until_cancelled(self.wait_out_gap()).await;
+        }
         while !shutdown.is_cancelled() {
             let Some(ready) = shutdown.run_until_cancelled(self.get_ready()).await else { break };
             let mut pulled = Pulled::default();
@@ -82,6 +86,18 @@ impl Ingest {
             if reading.is_sound() && writes.is_sound() { pause.reset() } else { pause.wait().await }
         }
         Ok(())
+    }
+
+    /// A store that has gone back may learn only from `job-results` of a job that holds its key, so new jobs come after those.
+    async fn wait_out_gap(&self) {
+        let (Shared { store, backlog, .. }, mut pause) = (&*self.storing.shared, Pause::default());
+        loop {
+            match store.fact().await {
+                Ok(None | Some(Gap { is_audited: true, .. })) => return,
+                Ok(_) if backlog.results.catch_up().await.is_ok() => return,
+                _ => pause.wait().await,
+            }
+        }
     }
 
     fn reading(&self) -> &Condition {
