@@ -131,7 +131,9 @@ fn check_name(name: &Name, job: &Value, names: &Names, sent: &SentWorkflow, repo
         State::Cancelled if part(own).is_skipped && may_run && !has_failed_element => {
             "was skipped, but could have run"
         }
-        State::Succeeded if !may_run && ends_stand => "has run, although its `when` does not hold",
+        State::Succeeded if !may_run && ends_stand && !is_from_before_forgotten_replay(own) => {
+            "has run, although its `when` does not hold"
+        }
         State::Succeeded if ends_stand && name.all().any(|case| has_wrong_input(&case)) => {
             "was given other inputs than the results"
         }

@@ -115,6 +115,21 @@ fn a_job_keeps_its_old_inputs_only_if_its_replay_was_forgotten() {
 }
 
 #[test]
+fn a_job_stays_run_for_a_failure_that_is_mended_only_if_its_replay_was_forgotten() {
+    let is_wrong = |forgotten_replays| {
+        let history = chain(12).damaged(15, Damage::default()).with(|it| {
+            it.accidents[0].jobs =
+                [(it.jobs[1].id, Damage { forgotten_replays, ..Damage::default() })].into();
+            it.ledger.workflows.get_mut(&WORKFLOW).unwrap().jobs["b"] =
+                json!({"after": "a", "when": "failed"});
+            replay_later(it, 14);
+        });
+        found(&history).contains(&Violation::Wrong)
+    };
+    assert_eq!([1, 0].map(is_wrong), [false, true]);
+}
+
+#[test]
 fn a_workflow_may_be_unknown_only_if_an_accident_has_erased_it() {
     let unknown = |erased: Uuid| {
         let history = chain(12).damaged(13, Damage::default());
