@@ -82,8 +82,16 @@ impl DeadLetters {
         Ok(self.dlq.info().await?.state.messages)
     }
 
-    pub async fn page(&self, sequence: u64, limit: usize) -> Result<Vec<Stored>> {
-        Ok(self.dlq.scan(&self.names.dead_letter("*", "*"), sequence, limit).await?)
+    /// From the leader, like the count: a server that was down can keep letters that the others have deleted.
+    pub async fn page(&self, mut sequence: u64, limit: usize) -> Result<Vec<Stored>> {
+        let (filter, mut letters) = (self.names.dead_letter("*", "*"), Vec::new());
+        while letters.len() < limit
+            && let Some(letter) = self.dlq.next(&filter, sequence).await?
+        {
+            sequence = letter.sequence + 1;
+            letters.push(letter);
+        }
+        Ok(letters)
     }
 
     fn subject(&self, job: &Job) -> String {
@@ -94,4 +102,29 @@ impl DeadLetters {
 /// What `job-dlq` should hold for the job of `record`.
 pub fn letter(record: &Record) -> Option<&Record> {
     (record.state() == State::Dead).then_some(record)
+}
+
+#[cfg(test)]
+mod tests {
+    use jetjobs_core::model::Nats;
+    use jetjobs_local_nats::Server;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn letters_are_listed_without_asking_a_replica() {
+        let server = Server::start().await.unwrap();
+        let connection = Connection::open(&Nats::from(server.url()), "test").await.unwrap();
+        let letters = DeadLetters::new(&connection);
+        let mut info: Value = letters.dlq.api("STREAM.INFO", &json!({})).await.unwrap();
+        info["config"]["allow_direct"] = false.into();
+        letters.dlq.api::<Value>("STREAM.UPDATE", &info["config"]).await.unwrap();
+        for id in ["a", "b", "c", "d"] {
+            letters.dlq.publish(letters.names.dead_letter("default", id), &[], "".into()).await.unwrap();
+        }
+
+        let page = letters.page(2, 2).await.unwrap();
+        assert_eq!(Vec::from_iter(page.iter().map(|letter| letter.sequence)), [2, 3]);
+    }
 }
