@@ -39,6 +39,8 @@ struct State {
 struct Entry {
     queue: Arc<str>,
     receipt: Receipt,
+    taken_at: Instant,
+    /// Later than that if it has come to this worker again.
     delivered_at: Instant,
     /// The server's clock on the lease started no earlier than this.
     renewed_at: Instant,
@@ -87,6 +89,7 @@ impl Leases {
         let entry = Entry {
             queue: Arc::clone(queue),
             receipt: delivery.receipt.clone(),
+            taken_at: Instant::now(),
             delivered_at: Instant::now(),
             renewed_at: delivery.pulled_at,
             length,
@@ -161,7 +164,7 @@ impl Entry {
         if self.has_started {
             self.is_doubted || self.has_lapsed || self.renewed_at.elapsed() > self.length / 2
         } else {
-            self.is_good() && self.delivered_at.elapsed() > FIRST_SWEEP
+            self.is_good() && self.taken_at.elapsed() > FIRST_SWEEP
         }
     }
 }
