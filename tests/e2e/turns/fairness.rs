@@ -16,7 +16,7 @@ async fn a_newcomer_passes_a_backlog_and_priority_ranks_one_tenants_jobs(store: 
     let ranked = |priority| of("large", [Act::Succeed]).with("priority", priority);
     let ids =
         api.submit_all([ranked(-1), ranked(1), of("small", [Act::Succeed]).with("priority", -100)]).await;
-    let held = api.job(ids[0]).await;
+    let (held, _last) = (api.job(ids[0]).await, api.job(ids[2]).await);
     assert_eq!((held.state, held.tenant.as_deref(), held.priority), (State::Queued, Some("large"), -1));
     assert!(held.waiting_for.unwrap().contains("its turn"));
     assert!(rig.messages("job-inbox").await <= 10);
