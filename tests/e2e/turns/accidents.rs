@@ -1,4 +1,6 @@
 //! No slot or key stays taken, and no job runs twice in silence, whatever is killed or lost.
+use futures_util::StreamExt;
+use jetjobs_core::topology::{Consumer, Pull};
 use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 
@@ -7,7 +9,8 @@ use super::*;
 on_both_stores!(
     a_store_that_goes_back_reports_the_held_jobs_that_may_have_run,
     a_job_that_died_after_the_backup_frees_its_key,
-    a_job_that_came_after_the_backup_is_not_passed_while_it_waits_to_retry
+    a_job_that_came_after_the_backup_is_not_passed_while_it_waits_to_retry,
+    a_failure_whose_ack_was_lost_does_not_have_a_restored_store_repeat_the_retry
 );
 
 async fn collector_dies_at(point: &str) {
@@ -153,6 +156,43 @@ async fn a_job_that_came_after_the_backup_is_not_passed_while_it_waits_to_retry(
     rig.restore_store(&snapshot).await;
     api.counted(State::Succeeded, 3002).await;
     assert_eq!(order(&rig, &[first, second]), [0, 0, 1]);
+}
+
+async fn a_failure_whose_ack_was_lost_does_not_have_a_restored_store_repeat_the_retry(store: Store) {
+    let mut rig = Rig::builder().store(store).start().await;
+    let api = rig.serve().await;
+    let id = api.submit(ordered("a", [Act::Fail, Act::Succeed])).await;
+    until("its release", async || rig.messages("job-inbox").await == 1).await;
+    let snapshot = rig.snapshot_store().await;
+    let consumer = Consumer::collector(rig.connection().await.streams());
+    let client = async_nats::connect(rig.nats().url).await.unwrap();
+    let mut reports = client.subscribe(consumer.filter.clone()).await.unwrap();
+    client.flush().await.unwrap();
+    rig.start(Service::recorder()).await;
+    let failure = reports.next().await.unwrap().payload;
+    api.ended(id).await;
+    rig.store_noted_since(snapshot.taken_at).await;
+    for stream in ["job-inbox", "job-results"] {
+        rig.emptied(stream).await;
+    }
+    for collector in rig.collectors() {
+        rig.stop(collector).await;
+    }
+    // The broker forgets the ids of the messages that it no longer has.
+    rig.restart_node(0).await;
+
+    // As if the ack of that report had not got through, although the later ones did.
+    until("the report to be stored", async || {
+        client.request(consumer.filter.clone(), failure.clone()).await.is_ok()
+    })
+    .await;
+    let (mut puller, mut is_given) = (consumer.puller(), false);
+    let one = Pull { messages: 1, bytes: 0, wait: PATIENCE };
+    until("it to be handed out", async || puller.pull(one, |_| is_given = true).await.is_ok() && is_given)
+        .await;
+
+    rig.restore_store(&snapshot).await;
+    assert_eq!((api.ended(id).await.dead_reason, rig.runs().len()), (Some(DeadReason::Lost), 2));
 }
 
 async fn a_job_that_died_after_the_backup_frees_its_key(store: Store) {

@@ -54,7 +54,7 @@ impl Rig {
         let mut restored = None;
         if mishap == Mishap::RestoredStore {
             let records = restored.insert(self.records().await);
-            records.doubt();
+            records.doubt(&messages);
             self.add_letters(records).await;
         }
         let target = if restored.is_some() { Target::Database } else { Target::Node(0) };

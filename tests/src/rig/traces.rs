@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jetjobs_core::flow::{decode_envelope, decode_queued};
 use jetjobs_core::lifecycle;
 use jetjobs_core::model::wire::{DeadReason, Event, EventBatch, Job, Message, Page, Record};
+use jetjobs_core::topology::Consumer;
 use jetjobs_jetstream::{Delivery, Result, Stream, Walk, absent_on, code};
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
@@ -44,6 +45,8 @@ type SignalId = (Uuid, String, String);
 pub(super) struct Messages {
     pub(super) copies: HashMap<Uuid, Vec<JobCopy>>,
     pub(super) events: HashMap<Uuid, Vec<Event>>,
+    /// Those of the events that return a job to the gate, and that a collector has been given.
+    pub(super) given_returns: Vec<Event>,
     pub(super) workflows: HashSet<Uuid>,
     pub(super) signals: HashSet<SignalId>,
     /// The digests of the messages of the inbox that are no jobs.
@@ -128,7 +131,7 @@ impl Rig {
     pub(super) async fn messages_at_rest(&self) -> Messages {
         let connection = self.connection().await;
         let (schedule, inbox, results) = (connection.schedule(), connection.inbox(), connection.results());
-        let held = connection.held();
+        let (held, collector) = (connection.held(), Consumer::collector(connection.streams()));
         let standing = async || {
             Some([extent(&inbox).await.ok()?, extent(&held).await.ok()?, extent(&results).await.ok()?])
         };
@@ -144,12 +147,15 @@ impl Rig {
                     Err(_) => _ = messages.queued_garbage.insert(digest(&message.payload)),
                 }
             }
+            let last_given = collector.info().await.ok()?.map_or(0, |info| info.delivered.stream_seq);
             for message in read(&held).await.ok()?.into_iter().chain(read(&results).await.ok()?) {
-                let batch = EventBatch::decode(message.payload).expect("a batch of events");
-                batch
-                    .events
-                    .into_iter()
-                    .for_each(|it| messages.add_event(Event::decode(it).expect("an event")));
+                for bytes in EventBatch::decode(message.payload).expect("a batch of events").events {
+                    let event = Event::decode(bytes).expect("an event");
+                    if event.returned.is_some() && message.sequence <= last_given {
+                        messages.given_returns.push(event.clone());
+                    }
+                    messages.add_event(event);
+                }
             }
             (standing().await? == before).then_some(messages)
         })
@@ -159,7 +165,11 @@ impl Rig {
 
 impl Records {
     /// As a collector does that takes a store over: any job at the gate may have been released since.
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn doubt(&mut self, streams: &Messages) {
+        for event in &streams.given_returns {
+            let id = event.job.as_ref().expect("an event's job").uuid();
+            lifecycle::apply(self.jobs.entry(id).or_default(), event.clone());
+        }
         self.is_restored = true;
         self.unpublished.clear();
         self.jobs.values_mut().filter(|record| record.at_gate).for_each(lifecycle::held::doubt);

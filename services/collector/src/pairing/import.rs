@@ -12,17 +12,18 @@ use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Job, Message, Record, State};
 use jetjobs_core::query::Ended;
 use jetjobs_core::queues::Queues;
-use jetjobs_core::topology::{Connection, Stored, Walk};
+use jetjobs_core::topology::{Connection, Consumer, Stored, Walk};
 use jetjobs_gate::Rules;
 
 use super::identity::Identity;
 use crate::change::Change;
-use crate::ingest::{Raw, fold};
+use crate::ingest::{Raw, fold, split};
 use crate::keeper::{self, Bounds};
 use crate::store::{Action, CHUNK, Cursor, Row, Store, Transaction};
 
 /// `ours` is the store as it was found to be behind.
 pub async fn import(connection: &Connection, store: &Store, queues: &Queues, ours: Identity) -> Result<()> {
+    import_returns(connection, store, queues, ours).await?;
     doubt_held_jobs(store, queues, ours).await?;
     let mut letters = Walk::begin(&connection.dlq(), connection.names().dead_letter("*", "*"), None).await?;
     while let Some(page) = letters.page().await? {
@@ -58,14 +59,34 @@ async fn import_letters(store: &Store, queues: &Queues, letters: &[Stored]) -> R
     commit(transaction, queues).await
 }
 
+/// Brings the jobs back to the gate whose return a collector was given, and has not acked. The store that is gone may
+/// have released them again, so they must be doubted with the rest.
+async fn import_returns(
+    connection: &Connection,
+    store: &Store,
+    queues: &Queues,
+    ours: Identity,
+) -> Result<()> {
+    let consumer = Consumer::collector(connection.streams());
+    let Some(last_given) = consumer.info().await?.map(|info| info.delivered.stream_seq) else {
+        return Ok(());
+    };
+    let mut batches = Walk::begin(&consumer.stream, consumer.filter, None).await?;
+    while let Some(page) = batches.page().await?.filter(|page| page[0].sequence <= last_given) {
+        let given = page.iter().filter(|batch| batch.sequence <= last_given);
+        let events =
+            given.flat_map(|batch| split(&batch.payload, batch.sequence, batch.stored_at())).flatten();
+        let returns = Vec::from_iter(events.filter(|raw| raw.check().is_ok_and(|it| it.returned.is_some())));
+        let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
+        fold(&mut transaction, &returns, Duration::MAX).await?;
+        commit(transaction, queues).await?;
+    }
+    Ok(())
+}
+
 /// The jobs at the gate whose time or signal may have come may have run. From here on they count as out,
 /// so the audit finds their copies or reports them as lost.
 async fn doubt_held_jobs(store: &Store, queues: &Queues, ours: Identity) -> Result<()> {
-    // Once another collector has taken over, the gate holds new jobs, which are beyond doubt.
-    let begin = async || {
-        let mut transaction = store.begin().await?;
-        Result::<_>::Ok((transaction.fact().await? == Some(ours)).then_some(transaction))
-    };
     let now = time::now();
     for lane in store.unfinished_lanes().await?.iter().filter(|lane| lane.at_gate) {
         let mut cursor = Cursor::FIRST;
@@ -74,7 +95,7 @@ async fn doubt_held_jobs(store: &Store, queues: &Queues, ours: Identity) -> Resu
             if page.is_empty() {
                 break;
             }
-            let Some(mut transaction) = begin().await? else { return Ok(()) };
+            let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
             let rows = transaction.load(&Vec::from_iter(page.iter().map(|(id, _)| *id))).await?;
             for row in rows.into_iter().filter(|row| row.record.at_gate && !row.record.rests_beyond(now)) {
                 let mut change = Change::begin(&mut transaction, row);
@@ -85,10 +106,16 @@ async fn doubt_held_jobs(store: &Store, queues: &Queues, ours: Identity) -> Resu
         }
     }
     // These may have been published too.
-    let Some(mut transaction) = begin().await? else { return Ok(()) };
+    let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
     transaction.take_releases(i64::MAX).await?;
     transaction.drop_effects(Action::PutBack).await?;
     commit(transaction, queues).await
+}
+
+/// Nothing once another collector has taken over, since the gate then holds new jobs, which are beyond doubt.
+async fn begin_as(store: &Store, ours: Identity) -> Result<Option<Transaction>> {
+    let mut transaction = store.begin().await?;
+    Ok((transaction.fact().await? == Some(ours)).then_some(transaction))
 }
 
 async fn commit(mut transaction: Transaction, queues: &Queues) -> Result<()> {
