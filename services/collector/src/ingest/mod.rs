@@ -8,6 +8,7 @@ mod storing;
 mod workflows;
 
 use std::convert::Infallible;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,11 +61,10 @@ impl Ingest {
     pub async fn run(&self, shutdown: &CancellationToken) -> anyhow::Result<()> {
         let (mut puller, mut pause) = (self.consumer.puller(), Pause::default());
         let (reading, writes) = (self.reading(), &self.storing.shared.monitor.writes);
-        if self.arrivals.is_some() {
-            shutdown.run_until_cancelled(self.wait_out_gap()).await;
-        }
+        let mut is_first = true;
         while !shutdown.is_cancelled() {
-            let Some(ready) = shutdown.run_until_cancelled(self.get_ready()).await else { break };
+            let ready = self.get_ready(mem::take(&mut is_first));
+            let Some(ready) = shutdown.run_until_cancelled(ready).await else { break };
             let mut pulled = Pulled::default();
             if ready? {
                 let filled = match &self.arrivals {
@@ -88,36 +88,34 @@ impl Ingest {
         Ok(())
     }
 
-    /// A store that has gone back may learn only from `job-results` of a job that holds its key, so new jobs come after those.
-    async fn wait_out_gap(&self) {
-        let (Shared { store, backlog, .. }, mut pause) = (&*self.storing.shared, Pause::default());
-        loop {
-            match store.fact().await {
-                Ok(None | Some(Gap { is_audited: true, .. })) => return,
-                Ok(_) if backlog.results.catch_up().await.is_ok() => return,
-                _ => pause.wait().await,
-            }
-        }
-    }
-
     fn reading(&self) -> &Condition {
         let monitor = &self.storing.shared.monitor;
         if self.arrivals.is_some() { &monitor.arrivals } else { &monitor.consumer }
     }
 
     /// Says whether to pull. Batches are left to other collectors while this one cannot write.
-    async fn get_ready(&self) -> Result<bool, Error> {
+    async fn get_ready(&self, is_first: bool) -> Result<bool, Error> {
         let (reading, Shared { monitor, store, .. }) = (self.reading(), &*self.storing.shared);
-        if !reading.is_sound() {
-            match self.consumer.reconcile().await {
+        if is_first || !reading.is_sound() {
+            match self.prepare().await {
                 Err(error @ Error::Misconfigured(_)) => return Err(error),
-                reconciled => reading.note(reconciled),
+                prepared => reading.note(prepared),
             };
         }
         let writes = &monitor.writes;
         let can_write =
             writes.is_sound() || store.try_writing().await.inspect_err(|it| writes.fail(it)).is_ok();
         Ok(can_write && reading.is_sound())
+    }
+
+    async fn prepare(&self) -> Result<(), Error> {
+        let Shared { store, backlog, .. } = &*self.storing.shared;
+        self.consumer.reconcile().await?;
+        // A store that has gone back may learn only from `job-results` of a job that holds its key, so new jobs come after those.
+        if self.arrivals.is_some() && store.fact().await?.is_some_and(|gap: Gap| !gap.is_audited) {
+            backlog.results.catch_up().await?;
+        }
+        Ok(())
     }
 
     async fn settle(&self, Pulled { deliveries, events, rejects, last }: &Pulled) {
