@@ -1,7 +1,5 @@
 //! What a worker's copy of the cancellations reads, and in which order, after the broker has restarted.
 
-use std::process::Command;
-
 use jetjobs_core::model::Nats;
 use jetjobs_core::topology::Connection;
 use jetjobs_jetstream::{Mirror, Mirrored, Puts};
@@ -42,7 +40,7 @@ async fn the_newest_entries_do_not_wait_while_the_rest_is_read_again() {
     let (mut server, connection) = broker_with(20_000).await;
     let (files, backup) = (server.store_dir(), tempfile::tempdir().unwrap());
     server.stop().await;
-    assert!(Command::new("cp").arg("-a").arg(files.join(".")).arg(backup.path()).status().unwrap().success());
+    copy_files(&files.join("."), backup.path());
     server.restart().await.unwrap();
     until("a write", async || connection.cancels().put("lost", "x".into()).await.is_ok()).await;
     let (mirror, keys) = Mirror::<Keys>::start(connection.cancels()).await.unwrap();

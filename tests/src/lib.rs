@@ -75,7 +75,7 @@ pub use jetjobs_core::model::info::{DeadReason, JobInfo, Outcome, State};
 pub use jetjobs_core::model::workflow::WorkflowInfo;
 pub use process::ProcessId;
 pub use proxy::{Link, Proxy};
-pub use rig::{Rig, RigBuilder, Scene, Snapshot};
+pub use rig::{Rig, RigBuilder, Scene, Snapshot, copy_files};
 pub use runs::{Ending, Run};
 pub use script::{Act, NewJob, job};
 pub use serde_json::{Value, json};

@@ -52,7 +52,7 @@ impl Rig {
     pub fn snapshot_broker(&mut self) -> Snapshot {
         let snapshot = Snapshot::new();
         self.freeze_node(0);
-        copy(&self.streams_folder(), &snapshot.path());
+        copy_files(&self.streams_folder(), &snapshot.path());
         self.thaw_node(0);
         snapshot
     }
@@ -64,7 +64,7 @@ impl Rig {
         for old in fs::read_dir(snapshot.path()).expect("a snapshot").flatten() {
             if chosen(&old.file_name().to_string_lossy()) {
                 let _ = fs::remove_dir_all(streams.join(old.file_name()));
-                copy(&old.path(), &streams.join(old.file_name()));
+                copy_files(&old.path(), &streams.join(old.file_name()));
             }
         }
         self.restart_node(0).await;
@@ -188,7 +188,8 @@ impl Snapshot {
     }
 }
 
-fn copy(from: &Path, to: &Path) {
+/// Copies a file or a folder, with its times.
+pub fn copy_files(from: &Path, to: &Path) {
     assert!(
         std::process::Command::new("cp").arg("-Rp").args([from, to]).status().expect("cp runs").success()
     );

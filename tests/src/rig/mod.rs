@@ -16,7 +16,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::{fs, thread};
 
-pub use accidents::Snapshot;
+pub use accidents::{Snapshot, copy_files};
 pub use builder::RigBuilder;
 use jetjobs_core::model::Nats;
 use jetjobs_core::topology::Connection;
