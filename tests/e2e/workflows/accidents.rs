@@ -13,6 +13,7 @@ on_both_stores!(
     words_are_counted_right_while_everything_is_killed,
     a_store_that_goes_back_runs_no_job_again_by_itself,
     a_resend_of_what_the_store_has_forgotten_runs_nothing_again,
+    a_forgotten_replay_goes_on_as_it_was_asked_for,
 );
 
 async fn words_are_counted_right_while_everything_is_killed(store: Store) {
@@ -135,6 +136,30 @@ async fn a_store_that_goes_back_runs_no_job_again_by_itself(store: Store) {
     // The broker would take the jobs of the fan-out for repeats of those that it has just had.
     api.replay_workflow(id).await;
     assert_eq!((api.workflow_ended(id).await.state, rig.runs().len()), (State::Succeeded, 8));
+}
+
+async fn a_forgotten_replay_goes_on_as_it_was_asked_for(store: Store) {
+    let (mut rig, api) = pipeline(Rig::builder().store(store), Service::recorder()).await;
+    let mut failed = Vec::new();
+    for _ in 0..2 {
+        let first = part([Act::FailForGood, Act::AwaitLatch], json!({}));
+        let report = part([Act::Succeed], json!({"after": "first", "when": "ended"}));
+        let id = api.submit_workflow(json!({"first": first, "report": report})).await;
+        failed.push((id, api.workflow_ended(id).await.jobs["first"].id));
+    }
+    let snapshot = rig.snapshot_store().await;
+    api.replay_workflow(failed[0].0).await;
+    api.replay(failed[1].1).await;
+    api.counted(State::Running, 2).await;
+    rig.store_noted_since(snapshot.taken_at).await;
+
+    rig.restore_store(&snapshot).await;
+    api.counted(State::Dead, 0).await;
+    rig.open_latch();
+    for ((id, _), expected) in failed.into_iter().zip([[2, 2], [2, 1]]) {
+        let workflow = api.workflow_ended(id).await;
+        assert_eq!((workflow.state, runs(&rig, &workflow)), (State::Succeeded, expected.into()));
+    }
 }
 
 async fn a_resend_of_what_the_store_has_forgotten_runs_nothing_again(store: Store) {

@@ -151,8 +151,11 @@ fn check_name(name: &Name, job: &Value, names: &Names, sent: &SentWorkflow, repo
     own.report(report, Violation::Wrong, &format!("{problem}: {}", sent.jobs));
 }
 
-/// Whether its last run came before a replay of it that an accident has destroyed.
+/// Whether its last run came before a replay of it that an accident has destroyed, so that its workflow needs another.
 fn is_from_before_forgotten_replay(case: &Case) -> bool {
+    if case.history.workflows[&part(case).workflow] == State::Succeeded {
+        return false;
+    }
     let ran_at = case.runs.last().map_or(i64::MAX, |run| run.started_at);
     case.damage.iter().any(|(accident, damage)| {
         damage.forgotten_replays > 0

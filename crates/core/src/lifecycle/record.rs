@@ -137,7 +137,9 @@ fn inherit(job: &mut Job, stored: Job) {
     job.labels = stored.labels;
     job.tick = stored.tick;
     job.turn = stored.turn;
+    let redone = job.member.as_ref().map_or(0, |member| member.redone);
     job.member = stored.member;
+    job.member.iter_mut().for_each(|member| member.redone = member.redone.max(redone));
     if job.replay == stored.replay {
         job.held = stored.held;
         job.expires_at = stored.expires_at;

@@ -109,7 +109,7 @@ fn deeds(job: &str, result: Body, max_body: u64) -> Vec<Deed> {
     workflow.id = id.as_bytes().to_vec().into();
     let own = Record { job: workflow.take_jobs().unwrap().pop(), ..Record::default() };
     let mut course = Course::open(workflow);
-    course.note(Address::Named(0).id(id), Mark::Succeeded);
+    course.set(Address::Named(0).id(id), Mark::Succeeded);
     let task = course.review(1).remove(0);
     let mut material = course.material(&task, Some(&own), max_body);
     course
@@ -187,7 +187,7 @@ fn second_of_two() -> (Course, Record) {
     let mut record = Record::default();
     lifecycle::apply(&mut record, Event::arrival(workflow.take_jobs().unwrap().pop().unwrap()));
     let mut course = Course::open(workflow);
-    course.note(Address::Named(0).id(id), Mark::Succeeded);
+    course.set(Address::Named(0).id(id), Mark::Succeeded);
     (course, record)
 }
 

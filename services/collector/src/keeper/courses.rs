@@ -22,6 +22,7 @@ const ALLOWANCE: usize = 2048;
 const BYTES_PER_JOB: usize = 2048;
 
 /// The workflows that one decision has in hand.
+#[derive(Default)]
 pub(super) struct Courses {
     /// In the order in which they were first heard of, which is that of acceptance.
     open: Vec<WorkflowRow>,
@@ -33,11 +34,14 @@ pub(super) struct Courses {
     places: Range<i64>,
     /// A job that has arrived just now, and is free at once, keeps the place in which it arrived.
     first_fresh_place: Option<i64>,
+    /// A backup may have read a workflow before a replay, and its jobs after that was over.
+    is_from_backup: bool,
 }
 
-/// Has workflows hear of their jobs, and leaves all else to a collector.
+/// Has the workflows of a backup hear of their jobs, and leaves all else to a collector.
 pub async fn tell_workflows(transaction: &mut Transaction) -> Result<()> {
-    let (mut courses, ended) = (Courses::new(None), &mut Ended::default());
+    let (mut courses, ended) =
+        (Courses { is_from_backup: true, ..Courses::new(None) }, &mut Ended::default());
     courses.advance(transaction, ended).await?;
     courses.close(transaction, ended).await.map(drop)
 }
@@ -46,8 +50,7 @@ impl Courses {
     /// Without the size of the largest body that may be built, they only hear of their jobs.
     pub(super) fn new(max_body: Option<u64>) -> Self {
         let (allowance, max_body) = max_body.map_or((0, 0), |max_body| (ALLOWANCE, max_body));
-        let (open, indices, moved) = Default::default();
-        Self { open, indices, moved, allowance, max_body, places: 0..0, first_fresh_place: None }
+        Self { allowance, max_body, ..Self::default() }
     }
 
     /// Deals with the workflows of the agenda. That may leave news for the gate.
@@ -99,10 +102,13 @@ impl Courses {
             .into_iter()
             .for_each(|row| self.add(row));
         let mut orphans = BTreeSet::new();
-        for Notice { workflow, job, mark } in notices {
+        for notice @ Notice { workflow, job, mark, .. } in notices {
             match self.indices.get(&workflow).filter(|_| Address::of(workflow, job).is_some()) {
                 Some(&index) => {
-                    self.open[index].course.note(job, mark);
+                    if !self.is_from_backup {
+                        self.open[index].course.carry_on(notice);
+                    }
+                    self.open[index].course.note(notice);
                     self.moved.insert(index);
                 }
                 None if mark == Mark::Purged => {}

@@ -100,29 +100,49 @@ fn a_job_that_was_in_its_queue_at_a_replay_need_not_wait_for_the_elements_which_
     assert_eq!([10, 13].map(is_early), [false, true]);
 }
 
+/// The later job of a chain is replayed at this second, and an accident at the 15th takes so many of its replays.
+fn with_forgotten_replay(replayed_at: i64, forgotten_replays: u32, end: State) -> History {
+    chain(12).damaged(15, Damage::default()).with(|it| {
+        it.accidents[0].jobs = [(it.jobs[1].id, Damage { forgotten_replays, ..Damage::default() })].into();
+        replay_later(it, replayed_at);
+        if end == State::Cancelled {
+            let (id, part) = (Uuid::from_u128(101), Part { name: "c".into(), ..later(it).clone() });
+            it.jobs.push(StoredJob {
+                id,
+                tag: None,
+                state: end,
+                part: Some(part),
+                attempts: Vec::new(),
+                ..it.jobs[0].clone()
+            });
+            it.ledger.cancels.insert(id, vec![Request { asked_at: SECOND, granted: None }]);
+            it.counts.insert(end, 1);
+            it.workflows.insert(WORKFLOW, end);
+        }
+    })
+}
+
 #[test]
-fn a_job_keeps_its_old_inputs_only_if_its_replay_was_forgotten() {
-    let is_wrong = |(replayed_at, forgotten_replays)| {
-        let history = chain(12).damaged(15, Damage::default()).with(|it| {
-            it.accidents[0].jobs =
-                [(it.jobs[1].id, Damage { forgotten_replays, ..Damage::default() })].into();
-            later(it).payload = json!({"x": "b"});
-            replay_later(it, replayed_at);
-        });
-        found(&history).contains(&Violation::Wrong)
+fn a_job_keeps_its_old_inputs_only_if_its_replay_was_forgotten_and_its_workflow_has_not_succeeded() {
+    let is_wrong = |(replayed_at, forgotten, end)| {
+        let history = with_forgotten_replay(replayed_at, forgotten, end);
+        found(&history.with(|it| later(it).payload = json!({"x": "b"}))).contains(&Violation::Wrong)
     };
-    assert_eq!([(14, 1), (14, 0), (11, 1)].map(is_wrong), [false, true, true]);
+    let cases = [
+        (14, 1, State::Cancelled),
+        (14, 0, State::Cancelled),
+        (11, 1, State::Cancelled),
+        (14, 1, State::Succeeded),
+    ];
+    assert_eq!(cases.map(is_wrong), [false, true, true, true]);
 }
 
 #[test]
 fn a_job_stays_run_for_a_failure_that_is_mended_only_if_its_replay_was_forgotten() {
-    let is_wrong = |forgotten_replays| {
-        let history = chain(12).damaged(15, Damage::default()).with(|it| {
-            it.accidents[0].jobs =
-                [(it.jobs[1].id, Damage { forgotten_replays, ..Damage::default() })].into();
+    let is_wrong = |forgotten| {
+        let history = with_forgotten_replay(14, forgotten, State::Cancelled).with(|it| {
             it.ledger.workflows.get_mut(&WORKFLOW).unwrap().jobs["b"] =
                 json!({"after": "a", "when": "failed"});
-            replay_later(it, 14);
         });
         found(&history).contains(&Violation::Wrong)
     };

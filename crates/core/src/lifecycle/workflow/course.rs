@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::marks::Elements;
+use super::marks::{Elements, Notice};
 use crate::model::wire::{Mark, Node, State, Workflow};
 use crate::model::workflow::Address;
 
@@ -64,24 +64,26 @@ impl Course {
     }
 
     /// Hears how a job now stands.
-    pub fn note(&mut self, job: Uuid, mark: Mark) {
+    pub fn note(&mut self, Notice { job, mark, redone, .. }: Notice) {
         let Some((address, known)) = self.find(job) else { return };
+        let (Address::Named(position) | Address::Element { position, .. }) = address;
+        let node = &mut self.workflow.nodes[position];
+        node.redone = node.redone.max(redone);
         match (address, known) {
             // The order still stands.
             (_, Mark::ToCancel) if !mark.is_end() => return,
             (Address::Element { .. }, Mark::ToReplay) if mark == Mark::Succeeded => {}
             (_, Mark::ToReplay) if mark.is_end() && mark != Mark::Purged => return,
             // The list of results must be made again.
-            (Address::Element { position, .. }, _) if known.is_end() && !mark.is_end() => {
-                let node = &mut self.workflow.nodes[position];
+            (Address::Element { .. }, _) if known.is_end() && !mark.is_end() => {
                 node.again |= node.mark() == Mark::Succeeded;
             }
             // What a person does to the job of a fan-out is meant for its elements.
-            (Address::Named(at), _) if mark == Mark::Cancelled && known != mark => {
-                _ = self.elements[at].order_cancel()
+            (Address::Named(_), _) if mark == Mark::Cancelled && known != mark => {
+                _ = self.elements[position].order_cancel()
             }
-            (Address::Named(at), _) if mark == Mark::Awaiting && known.is_end() => {
-                _ = self.elements[at].order_replay()
+            (Address::Named(_), _) if mark == Mark::Awaiting && known.is_end() => {
+                _ = self.elements[position].order_replay()
             }
             _ => {}
         }
@@ -121,8 +123,7 @@ impl Course {
             let is_meant =
                 node.mark() != Mark::Purged && (has_new_inputs || elements.order_replay() || has_failed);
             if is_meant {
-                node.again = true;
-                node.spread.iter_mut().for_each(|spread| spread.is_stale |= has_new_inputs);
+                redo(node, has_new_inputs);
             }
             is_redone.push(is_meant);
         }
@@ -137,6 +138,27 @@ impl Course {
         }
         self.workflow.revision += 1;
         is_redone.into_iter().map(u64::from).sum()
+    }
+
+    /// Goes on with a replay that a restored store has forgotten, if `notice` is of a job that this sent.
+    pub fn carry_on(&mut self, Notice { job, mark, redone, .. }: Notice) {
+        let Some((Address::Named(position) | Address::Element { position, .. }, _)) = self.find(job) else {
+            return;
+        };
+        // After another failure, what depends on the job may have run since. The next replay sees to that.
+        if redone <= self.workflow.nodes[position].redone || (mark.is_end() && mark != Mark::Succeeded) {
+            return;
+        }
+        let mut is_redone = Vec::from_iter((0..=position).map(|earlier| earlier == position));
+        for node in &mut self.workflow.nodes[position + 1..] {
+            let is_meant =
+                node.mark() != Mark::Purged && node.needs.iter().any(|need| is_redone[*need as usize]);
+            if is_meant {
+                redo(node, true);
+            }
+            is_redone.push(is_meant);
+        }
+        self.workflow.revision += 1;
     }
 
     /// How the name at `position` has ended, if it has. A fan-out ends with the last of its elements.
@@ -183,4 +205,9 @@ impl Course {
         };
         Some((address, mark))
     }
+}
+
+fn redo(node: &mut Node, has_new_inputs: bool) {
+    (node.again, node.redone) = (true, node.redone.saturating_add(1));
+    node.spread.iter_mut().for_each(|spread| spread.is_stale |= has_new_inputs);
 }

@@ -19,7 +19,8 @@ pub enum Deed {
     Fail(String),
     Skip(String),
     Cancel,
-    Replay,
+    /// With how many replays of the workflow its name has been part of.
+    Replay(u32),
     /// It is an element of a list that is out of date, and must neither run nor stay a dead letter.
     Discard,
 }
@@ -77,7 +78,8 @@ pub fn obey(record: &mut Record, deed: Deed, place: i64, now: i64) -> Option<Eve
             let replay = again(record, now);
             Some(Event::arrival(Job { payload: made.payload, payload_since: replay.replay, ..replay }))
         }
-        Deed::Replay if state.is_end() => {
+        Deed::Replay(redone) if state.is_end() => {
+            job.member.iter_mut().for_each(|member| member.redone = redone);
             record.place = place;
             Some(Event::arrival(again(record, now)))
         }
@@ -102,7 +104,7 @@ pub fn obey(record: &mut Record, deed: Deed, place: i64, now: i64) -> Option<Eve
         Deed::Skip(error) => {
             Some(Event { error, skipped: true, ..Event::new(job.clone(), State::Cancelled) })
         }
-        Deed::Cancel | Deed::Replay | Deed::Discard => None,
+        Deed::Cancel | Deed::Replay(_) | Deed::Discard => None,
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Notice {
     pub workflow: Uuid,
     pub job: Uuid,
     pub mark: Mark,
+    /// How many replays of the workflow it knows of.
+    pub redone: u32,
 }
 
 /// A record that has no state is what is left of a removed job.
@@ -29,7 +31,8 @@ impl Notice {
     /// Nothing, unless the job is part of a workflow.
     pub fn of(record: &Record) -> Option<Self> {
         let job = record.job.as_ref()?;
-        Some(Self { workflow: job.workflow()?, job: job.uuid(), mark: mark(record) })
+        let redone = job.member.as_ref()?.redone;
+        Some(Self { workflow: job.workflow()?, job: job.uuid(), mark: mark(record), redone })
     }
 }
 

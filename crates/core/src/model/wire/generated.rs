@@ -124,6 +124,9 @@ pub struct Member {
     /// A digest of the ends from which its payload was built.
     #[prost(fixed64, tag = "6")]
     pub built_from: u64,
+    /// That of its node, as it was when the workflow last sent this job again.
+    #[prost(uint32, tag = "7")]
+    pub redone: u32,
 }
 /// What a job asks of the gate.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -467,6 +470,9 @@ pub struct Node {
     pub round: u32,
     #[prost(message, optional, tag = "10")]
     pub spread: ::core::option::Option<Spread>,
+    /// How many replays of the workflow it has been part of.
+    #[prost(uint32, tag = "11")]
+    pub redone: u32,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Input {

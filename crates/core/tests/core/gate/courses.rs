@@ -43,7 +43,7 @@ impl Store {
         notices.sort_by_key(|notice| notice.workflow);
         for notices in notices.chunk_by(|a, b| a.workflow == b.workflow) {
             self.steer(notices[0].workflow, now, |store, course| {
-                notices.iter().for_each(|notice| course.note(notice.job, notice.mark));
+                notices.iter().for_each(|notice| course.note(*notice));
                 store.work(course, store.allowance, now);
             });
         }

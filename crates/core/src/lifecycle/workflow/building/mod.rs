@@ -25,7 +25,7 @@ impl Course {
             Work::Spread | Work::Gather => None,
             Work::Skip(why) => Some(Deed::Skip(why.clone())),
             Work::Cancel => Some(Deed::Cancel),
-            Work::Replay => Some(Deed::Replay),
+            Work::Replay => Some(Deed::Replay(self.workflow.nodes[task.position].redone)),
             Work::Discard => Some(Deed::Discard),
         }
     }
