@@ -105,6 +105,21 @@ async fn a_relay_that_dies_after_publishing_makes_no_second_job() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres: set JETJOBS_TEST_POSTGRES"]
+async fn a_row_that_is_refused_only_when_it_is_sent_again_leaves_its_job_alone() {
+    let mut shop = Shop::open(Rig::builder(), None).await;
+    let id = shop.submit_all([json!({"kind": "echo", "payload": "x".repeat(2000)})]).await[0];
+    let doomed = shop.rig.spawn(Service::dispatcher().crash_at("outbox-before-delete")).await;
+    shop.rig.exited(doomed).await;
+    let stricter = shop.rig.start(Service::dispatcher().set("limits.body", "1KiB")).await;
+    shop.until_rows(0).await;
+
+    shop.rig.start(Service::collector()).await;
+    shop.rig.emptied("job-results").await;
+    assert_eq!(shop.rig.api_of(stricter).job(id).await.state, State::Queued);
+}
+
+#[tokio::test]
 #[ignore = "needs Postgres and PgBouncer: set JETJOBS_TEST_POSTGRES"]
 async fn two_relays_behind_a_pooler_send_each_row_once_and_in_order() {
     let mut shop = Shop::open(Rig::builder(), Some("transaction")).await;

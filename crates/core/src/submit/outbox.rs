@@ -85,7 +85,8 @@ impl Submitter {
             (job.key, job.unclaimed, job.held) = (String::new(), false, false);
             self.bodies.spill_payload(job).await?;
         }
-        self.mover.record(&event).await
+        // An arrival changes no job that is known. This row may have been let in before, under other settings.
+        self.mover.record(&Event { arrives: true, ..event }).await
     }
 }
 

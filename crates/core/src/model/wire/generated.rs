@@ -645,7 +645,8 @@ pub struct Event {
     /// The span in which the job ended, when that is sampled.
     #[prost(string, tag = "11")]
     pub traceparent: ::prost::alloc::string::String,
-    /// Set in job-held: the job has been accepted or replayed, and no stream has a copy of it.
+    /// The job has been accepted or replayed, and no stream has a copy of it. This changes no job that is known already.
+    /// Unless it has ended at once, it travels in job-held.
     #[prost(bool, tag = "12")]
     pub arrives: bool,
     /// Set if the worker gives a held job back to the gate: its next copy, without the payload.
