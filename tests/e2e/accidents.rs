@@ -1,5 +1,6 @@
 //! The broker loses what it had confirmed. Each job then runs or is reported, and no healthy one is called lost.
 
+use jetjobs_core::model::wire::{Job, Message};
 use jetjobs_tests::*;
 use reqwest::Method;
 use sqlx::ConnectOptions;
@@ -255,6 +256,23 @@ async fn a_job_that_is_put_back_twice_runs_once() {
     api.ended(api.insist(job([Act::FailForGood]).keyed()).await.id()).await;
     until_count("dead letters", 1, async || rig.messages("job-dlq").await).await;
     assert_eq!((rig.messages("job-schedule").await, rig.runs_of(delayed).len()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_job_that_is_still_to_be_put_back_keeps_no_other_from_being_reported() {
+    let mut rig = Rig::builder().store(Store::Sqlite).start().await;
+    let api = rig.serve().await;
+    let ids = api.submit_all([job([Act::Succeed]), job([Act::Succeed])]).await;
+    api.counted(State::Queued, 2).await;
+    let mut store = SqliteConnectOptions::new().filename(rig.store_file()).connect().await.unwrap();
+    let leased = "INSERT INTO effects (ticket, action, job, leased_until) VALUES (?, 6, ?, ?)";
+    let (id, until) = (ids[0].as_bytes().as_slice(), i64::MAX);
+    let job = Job { id: id.to_vec().into(), ..Job::default() }.encode_to_vec();
+    sqlx::query(leased).bind(id).bind(job).bind(until).execute(&mut store).await.unwrap();
+
+    rig.purge("job-inbox").await;
+    lost(&api, ids[1]).await;
+    assert_eq!(api.job(ids[0]).await.state, State::Queued);
 }
 
 /// The audit is known to have looked, since it finds the one job that is really gone.

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jetjobs_core::Result;
 use jetjobs_core::flow::Copies;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{Record, State};
 use jetjobs_core::query::{Ended, Roster, WorkerInfo};
 use jetjobs_core::topology::Connection;
-use jetjobs_core::{Error, Result};
 use uuid::Uuid;
 
 use crate::change::Change;
@@ -81,15 +81,9 @@ impl Judge {
         let mut missing = if jobs.is_empty() { HashMap::new() } else { self.not_in_hand(jobs).await? };
         if !missing.is_empty() {
             // A copy that is yet to be published counts. One that has been since, the second search finds.
-            self.shared
-                .store
-                .jobs_being_released()
-                .await?
-                .iter()
-                .for_each(|job| _ = missing.remove(&job.uuid()));
-            if self.shared.store.has_pending(Action::PutBack).await? {
-                return Err(Error::Unavailable("some jobs are still to be put back".into()));
-            }
+            let store = &self.shared.store;
+            let unpublished = [store.jobs_being_released().await?, store.jobs_being_put_back().await?];
+            unpublished.iter().flatten().for_each(|job| _ = missing.remove(&job.uuid()));
             tokio::time::sleep(BETWEEN_SEARCHES).await;
             self.copies.search(&mut missing, &queues).await?;
             self.shared.backlog.results.catch_up_for_certain().await?;

@@ -167,6 +167,12 @@ impl Store {
         session.commit().await
     }
 
+    pub async fn jobs_being_put_back(&self) -> Result<Vec<Job>> {
+        let select = Sql::new("SELECT job FROM effects WHERE action = ?").bind(Action::PutBack as i64);
+        let rows = self.read().await?.fetch(select).await?;
+        rows.iter().map(|row| Ok(Job::decode(row.get::<&[u8]>(0)?).unwrap_or_default())).collect()
+    }
+
     pub async fn has_pending(&self, action: Action) -> Result<bool> {
         self.has_ticket_below(action, Uuid::max()).await
     }
