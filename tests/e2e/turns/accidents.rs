@@ -1,5 +1,8 @@
 //! No slot or key stays taken, and no job runs twice in silence, whatever is killed or lost.
-use futures_util::StreamExt;
+use std::future::ready;
+
+use futures_util::{StreamExt, stream};
+use jetjobs_core::model::wire::{Event, EventBatch, Message};
 use jetjobs_core::topology::{Consumer, Pull};
 use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
@@ -161,16 +164,19 @@ async fn a_job_that_came_after_the_backup_is_not_passed_while_it_waits_to_retry(
 async fn a_failure_whose_ack_was_lost_does_not_have_a_restored_store_repeat_the_retry(store: Store) {
     let mut rig = Rig::builder().store(store).start().await;
     let api = rig.serve().await;
-    let id = api.submit(ordered("a", [Act::Fail, Act::Succeed])).await;
-    until("its release", async || rig.messages("job-inbox").await == 1).await;
+    // The backup has one that is out, and one at the gate.
+    let ids = api.submit_all((0..2).map(|_| ordered("a", [Act::Fail, Act::Succeed]))).await;
+    api.counted(State::Waiting, 1).await;
     let snapshot = rig.snapshot_store().await;
     let consumer = Consumer::collector(rig.connection().await.streams());
     let client = async_nats::connect(rig.nats().url).await.unwrap();
-    let mut reports = client.subscribe(consumer.filter.clone()).await.unwrap();
+    let reports = client.subscribe(consumer.filter.clone()).await.unwrap();
     client.flush().await.unwrap();
     rig.start(Service::recorder()).await;
-    let failure = reports.next().await.unwrap().payload;
-    api.ended(id).await;
+    let events = reports.flat_map(|report| stream::iter(EventBatch::decode(report.payload).unwrap().events));
+    let failures = events.filter(|event| ready(Event::decode(event.clone()).unwrap().returned.is_some()));
+    let failures = EventBatch { events: failures.take(2).collect().await, ..EventBatch::default() };
+    api.ended(ids[1]).await;
     rig.store_noted_since(snapshot.taken_at).await;
     for stream in ["job-inbox", "job-results"] {
         rig.emptied(stream).await;
@@ -181,18 +187,19 @@ async fn a_failure_whose_ack_was_lost_does_not_have_a_restored_store_repeat_the_
     // The broker forgets the ids of the messages that it no longer has.
     rig.restart_node(0).await;
 
-    // As if the ack of that report had not got through, although the later ones did.
-    until("the report to be stored", async || {
-        client.request(consumer.filter.clone(), failure.clone()).await.is_ok()
-    })
-    .await;
+    // As if those had not been acked, although the later reports were.
+    let report =
+        async || client.request(consumer.filter.clone(), failures.encode_to_vec().into()).await.is_ok();
+    until("the failures to be stored", report).await;
     let (mut puller, mut is_given) = (consumer.puller(), false);
     let one = Pull { messages: 1, bytes: 0, wait: PATIENCE };
-    until("it to be handed out", async || puller.pull(one, |_| is_given = true).await.is_ok() && is_given)
+    until("them to be handed out", async || puller.pull(one, |_| is_given = true).await.is_ok() && is_given)
         .await;
 
     rig.restore_store(&snapshot).await;
-    assert_eq!((api.ended(id).await.dead_reason, rig.runs().len()), (Some(DeadReason::Lost), 2));
+    for id in ids {
+        assert_eq!((api.ended(id).await.dead_reason, rig.runs_of(id).len()), (Some(DeadReason::Lost), 2));
+    }
 }
 
 async fn a_job_that_died_after_the_backup_frees_its_key(store: Store) {

@@ -166,13 +166,15 @@ impl Rig {
 impl Records {
     /// As a collector does that takes a store over: any job at the gate may have been released since.
     pub(super) fn doubt(&mut self, streams: &Messages) {
-        for event in &streams.given_returns {
-            let id = event.job.as_ref().expect("an event's job").uuid();
-            lifecycle::apply(self.jobs.entry(id).or_default(), event.clone());
-        }
         self.is_restored = true;
         self.unpublished.clear();
-        self.jobs.values_mut().filter(|record| record.at_gate).for_each(lifecycle::held::doubt);
+        for returns in [&[], &streams.given_returns[..]] {
+            for event in returns {
+                let id = event.job.as_ref().expect("an event's job").uuid();
+                lifecycle::apply(self.jobs.entry(id).or_default(), event.clone());
+            }
+            self.jobs.values_mut().filter(|record| record.at_gate).for_each(lifecycle::held::doubt);
+        }
     }
 
     fn add(&mut self, mut record: Record) {

@@ -2,7 +2,7 @@
 //!
 //! Otherwise those jobs would be "not found", and their bodies and dead letters would pass for leftovers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jetjobs_core::Result;
@@ -14,6 +14,7 @@ use jetjobs_core::query::Ended;
 use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::{Connection, Consumer, Stored, Walk};
 use jetjobs_gate::Rules;
+use uuid::Uuid;
 
 use super::identity::Identity;
 use crate::change::Change;
@@ -23,8 +24,8 @@ use crate::store::{Action, CHUNK, Cursor, Row, Store, Transaction};
 
 /// `ours` is the store as it was found to be behind.
 pub async fn import(connection: &Connection, store: &Store, queues: &Queues, ours: Identity) -> Result<()> {
-    import_returns(connection, store, queues, ours).await?;
     doubt_held_jobs(store, queues, ours).await?;
+    doubt_returns(connection, store, queues, ours).await?;
     let mut letters = Walk::begin(&connection.dlq(), connection.names().dead_letter("*", "*"), None).await?;
     while let Some(page) = letters.page().await? {
         for letters in page.chunks(CHUNK) {
@@ -59,9 +60,30 @@ async fn import_letters(store: &Store, queues: &Queues, letters: &[Stored]) -> R
     commit(transaction, queues).await
 }
 
-/// Brings the jobs back to the gate whose return a collector was given, and has not acked. The store that is gone may
-/// have released them again, so they must be doubted with the rest.
-async fn import_returns(
+/// The jobs at the gate whose time or signal may have come may have run. From here on they count as out,
+/// so the audit finds their copies or reports them as lost.
+async fn doubt_held_jobs(store: &Store, queues: &Queues, ours: Identity) -> Result<()> {
+    for lane in store.unfinished_lanes().await?.iter().filter(|lane| lane.at_gate) {
+        let mut cursor = Cursor::FIRST;
+        loop {
+            let page = store.quiet(lane, i64::MAX, &mut cursor, CHUNK).await?;
+            if page.is_empty() {
+                break;
+            }
+            let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
+            doubt(&mut transaction, &Vec::from_iter(page.iter().map(|(id, _)| *id))).await?;
+            commit(transaction, queues).await?;
+        }
+    }
+    // These may have been published too.
+    let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
+    transaction.take_releases(i64::MAX).await?;
+    transaction.drop_effects(Action::PutBack).await?;
+    commit(transaction, queues).await
+}
+
+/// The store that is gone may also have released the jobs whose return a collector was given, and has not acked.
+async fn doubt_returns(
     connection: &Connection,
     store: &Store,
     queues: &Queues,
@@ -79,37 +101,23 @@ async fn import_returns(
         let returns = Vec::from_iter(events.filter(|raw| raw.check().is_ok_and(|it| it.returned.is_some())));
         let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
         fold(&mut transaction, &returns, Duration::MAX).await?;
+        let ids = Vec::from_iter(BTreeSet::from_iter(returns.iter().map(|raw| raw.glance().job)));
+        for ids in ids.chunks(CHUNK) {
+            doubt(&mut transaction, ids).await?;
+        }
         commit(transaction, queues).await?;
     }
     Ok(())
 }
 
-/// The jobs at the gate whose time or signal may have come may have run. From here on they count as out,
-/// so the audit finds their copies or reports them as lost.
-async fn doubt_held_jobs(store: &Store, queues: &Queues, ours: Identity) -> Result<()> {
-    let now = time::now();
-    for lane in store.unfinished_lanes().await?.iter().filter(|lane| lane.at_gate) {
-        let mut cursor = Cursor::FIRST;
-        loop {
-            let page = store.quiet(lane, i64::MAX, &mut cursor, CHUNK).await?;
-            if page.is_empty() {
-                break;
-            }
-            let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
-            let rows = transaction.load(&Vec::from_iter(page.iter().map(|(id, _)| *id))).await?;
-            for row in rows.into_iter().filter(|row| row.record.at_gate && !row.record.rests_beyond(now)) {
-                let mut change = Change::begin(&mut transaction, row);
-                held::doubt(&mut change.row.record);
-                change.finish(&mut transaction, true);
-            }
-            commit(transaction, queues).await?;
-        }
+async fn doubt(transaction: &mut Transaction, ids: &[Uuid]) -> Result<()> {
+    let (rows, now) = (transaction.load(ids).await?, time::now());
+    for row in rows.into_iter().filter(|row| row.record.at_gate && !row.record.rests_beyond(now)) {
+        let mut change = Change::begin(transaction, row);
+        held::doubt(&mut change.row.record);
+        change.finish(transaction, true);
     }
-    // These may have been published too.
-    let Some(mut transaction) = begin_as(store, ours).await? else { return Ok(()) };
-    transaction.take_releases(i64::MAX).await?;
-    transaction.drop_effects(Action::PutBack).await?;
-    commit(transaction, queues).await
+    Ok(())
 }
 
 /// Nothing once another collector has taken over, since the gate then holds new jobs, which are beyond doubt.
