@@ -141,22 +141,26 @@ async fn a_store_that_goes_back_runs_no_job_again_by_itself(store: Store) {
 async fn a_forgotten_replay_goes_on_as_it_was_asked_for(store: Store) {
     let (mut rig, api) = pipeline(Rig::builder().store(store), Service::recorder()).await;
     let mut failed = Vec::new();
-    for _ in 0..2 {
-        let first = part([Act::FailForGood, Act::AwaitLatch], json!({}));
+    for failures in [1, 1, 2] {
+        let first = part([vec![Act::FailForGood; failures], vec![Act::AwaitLatch]].concat(), json!({}));
         let report = part([Act::Succeed], json!({"after": "first", "when": "ended"}));
         let id = api.submit_workflow(json!({"first": first, "report": report})).await;
         failed.push((id, api.workflow_ended(id).await.jobs["first"].id));
     }
     let snapshot = rig.snapshot_store().await;
+    // The whole; one job; and one job, after a replay of the whole that is over.
     api.replay_workflow(failed[0].0).await;
     api.replay(failed[1].1).await;
-    api.counted(State::Running, 2).await;
+    api.replay_workflow(failed[2].0).await;
+    api.workflow_ended(failed[2].0).await;
+    api.replay(failed[2].1).await;
+    api.counted(State::Running, 3).await;
     rig.store_noted_since(snapshot.taken_at).await;
 
     rig.restore_store(&snapshot).await;
     api.counted(State::Dead, 0).await;
     rig.open_latch();
-    for ((id, _), expected) in failed.into_iter().zip([[2, 2], [2, 1]]) {
+    for ((id, _), expected) in failed.into_iter().zip([[2, 2], [2, 1], [3, 2]]) {
         let workflow = api.workflow_ended(id).await;
         assert_eq!((workflow.state, runs(&rig, &workflow)), (State::Succeeded, expected.into()));
     }

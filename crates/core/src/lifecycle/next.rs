@@ -85,7 +85,8 @@ pub(crate) fn detour(job: &Job, now: i64, chance: f64) -> Job {
 
 /// The first copy of a replay: the same job, with a fresh allowance of attempts.
 pub fn replay(record: &Record, now: i64) -> Job {
-    let old = record.job.clone().unwrap_or_default();
+    let mut old = record.job.clone().unwrap_or_default();
+    old.member.iter_mut().for_each(|member| member.redone = 0);
     let attempts = record.runs.iter().map(|run| run.number).fold(old.attempts, u32::max);
     Job {
         replay: old.replay.saturating_add(1),

@@ -139,7 +139,7 @@ fn inherit(job: &mut Job, stored: Job) {
     job.turn = stored.turn;
     let redone = job.member.as_ref().map_or(0, |member| member.redone);
     job.member = stored.member;
-    job.member.iter_mut().for_each(|member| member.redone = member.redone.max(redone));
+    job.member.iter_mut().for_each(|member| member.redone = redone);
     if job.replay == stored.replay {
         job.held = stored.held;
         job.expires_at = stored.expires_at;

@@ -2,8 +2,8 @@
 
 use jetjobs_core::Error;
 use jetjobs_core::lifecycle;
-use jetjobs_core::lifecycle::workflow::{self, Course, Deed};
-use jetjobs_core::model::wire::{Body, Event, Job, Mark, Record, State, Workflow};
+use jetjobs_core::lifecycle::workflow::{self, Course, Deed, Notice, Work};
+use jetjobs_core::model::wire::{Body, Event, Job, Mark, Record, Spread, State, Workflow};
 use jetjobs_core::model::workflow::{Address, Draft, MAX_ELEMENTS, MAX_NAMES, new_id};
 use serde_json::{Value, json};
 
@@ -248,4 +248,33 @@ fn large_elements_are_compared_although_each_is_in_an_object_of_its_own() {
         let event = workflow::obey(&mut record, Deed::Make(element(letter, "second").into()), 1, 1);
         assert_eq!(event.is_some(), runs_again);
     }
+}
+
+/// Whether `b` is run again, once a restored store has heard this of the jobs that a replay had sent.
+/// It knows a fan-out of two dead elements, and that `b` had run after that.
+fn is_redone_after(heard: &[(Address, Mark)]) -> bool {
+    let jobs =
+        json!({"a": {"kind": "a", "for_each": [1, 2]}, "b": {"kind": "b", "after": "a", "when": "ended"}});
+    let (mut workflow, id) = (read(json!({"jobs": jobs})).unwrap(), new_id());
+    workflow.id = id.as_bytes().to_vec().into();
+    workflow.nodes[0].round = 1;
+    workflow.nodes[0].spread = Some(Spread { marks: vec![2 * 16 + Mark::Dead as u32], ..Spread::default() });
+    workflow.nodes[0].set_mark(Mark::Skipped);
+    workflow.nodes[1].set_mark(Mark::Succeeded);
+    let (mut course, b) = (Course::open(workflow), Address::Named(1).id(id));
+    for (address, mark) in heard {
+        let notice = Notice { workflow: id, job: address.id(id), mark: *mark, redone: 1 };
+        course.carry_on(notice);
+        course.note(notice);
+    }
+    course.set(b, Mark::Succeeded);
+    course.review(9).iter().any(|task| (task.job, &task.work) == (b, &Work::Replay))
+}
+
+#[test]
+fn a_forgotten_replay_redoes_only_what_cannot_have_run_since() {
+    let [first, second] = [0, 1].map(|index| Address::Element { round: 1, position: 0, index });
+    assert!(is_redone_after(&[(first, Mark::Dead), (second, Mark::Queued)]));
+    assert!(!is_redone_after(&[(first, Mark::Dead), (second, Mark::Dead)]));
+    assert!(!is_redone_after(&[(Address::Named(1), Mark::Queued), (first, Mark::Succeeded)]));
 }

@@ -68,7 +68,10 @@ impl Course {
         let Some((address, known)) = self.find(job) else { return };
         let (Address::Named(position) | Address::Element { position, .. }) = address;
         let node = &mut self.workflow.nodes[position];
-        node.redone = node.redone.max(redone);
+        // The other elements of a fan-out may yet show that its replay is to be carried on.
+        if matches!(address, Address::Named(_)) || !mark.is_failure() {
+            node.redone = node.redone.max(redone);
+        }
         match (address, known) {
             // The order still stands.
             (_, Mark::ToCancel) if !mark.is_end() => return,
@@ -116,14 +119,15 @@ impl Course {
 
     /// Has all run again that is dead or was cancelled, and all that depends on it. Says how many names that is.
     pub fn replay(&mut self) -> u64 {
-        let mut is_redone = Vec::new();
+        let last = self.workflow.nodes.iter().map(|node| node.redone).max();
+        let (number, mut is_redone) = (last.unwrap_or(0).saturating_add(1), Vec::new());
         for (node, elements) in self.workflow.nodes.iter_mut().zip(&mut self.elements) {
             let has_new_inputs = node.needs.iter().any(|need| is_redone[*need as usize]);
             let has_failed = matches!(node.mark(), Mark::Dead | Mark::Cancelled | Mark::ToCancel);
             let is_meant =
                 node.mark() != Mark::Purged && (has_new_inputs || elements.order_replay() || has_failed);
             if is_meant {
-                redo(node, has_new_inputs);
+                redo(node, number, has_new_inputs);
             }
             is_redone.push(is_meant);
         }
@@ -146,15 +150,16 @@ impl Course {
             return;
         };
         // After another failure, what depends on the job may have run since. The next replay sees to that.
-        if redone <= self.workflow.nodes[position].redone || (mark.is_end() && mark != Mark::Succeeded) {
+        if redone <= self.workflow.nodes[position].redone || mark.is_failure() {
             return;
         }
         let mut is_redone = Vec::from_iter((0..=position).map(|earlier| earlier == position));
         for node in &mut self.workflow.nodes[position + 1..] {
-            let is_meant =
-                node.mark() != Mark::Purged && node.needs.iter().any(|need| is_redone[*need as usize]);
+            let is_meant = node.redone < redone
+                && node.mark() != Mark::Purged
+                && node.needs.iter().any(|need| is_redone[*need as usize]);
             if is_meant {
-                redo(node, true);
+                redo(node, redone, true);
             }
             is_redone.push(is_meant);
         }
@@ -207,7 +212,8 @@ impl Course {
     }
 }
 
-fn redo(node: &mut Node, has_new_inputs: bool) {
-    (node.again, node.redone) = (true, node.redone.saturating_add(1));
+/// Makes it part of the replay with this `number`.
+fn redo(node: &mut Node, number: u32, has_new_inputs: bool) {
+    (node.again, node.redone, node.is_being_redone) = (true, number, true);
     node.spread.iter_mut().for_each(|spread| spread.is_stale |= has_new_inputs);
 }

@@ -19,7 +19,7 @@ pub enum Deed {
     Fail(String),
     Skip(String),
     Cancel,
-    /// With how many replays of the workflow its name has been part of.
+    /// With the number of the replay of the whole workflow that calls for it, or zero.
     Replay(u32),
     /// It is an element of a list that is out of date, and must neither run nor stay a dead letter.
     Discard,
@@ -79,9 +79,10 @@ pub fn obey(record: &mut Record, deed: Deed, place: i64, now: i64) -> Option<Eve
             Some(Event::arrival(Job { payload: made.payload, payload_since: replay.replay, ..replay }))
         }
         Deed::Replay(redone) if state.is_end() => {
-            job.member.iter_mut().for_each(|member| member.redone = redone);
             record.place = place;
-            Some(Event::arrival(again(record, now)))
+            let mut job = again(record, now);
+            job.member.iter_mut().for_each(|member| member.redone = redone);
+            Some(Event::arrival(job))
         }
         _ if !record.awaits => None,
         Deed::Start(built) => {

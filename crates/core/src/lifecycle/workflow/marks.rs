@@ -13,7 +13,7 @@ pub struct Notice {
     pub workflow: Uuid,
     pub job: Uuid,
     pub mark: Mark,
-    /// How many replays of the workflow it knows of.
+    /// The number of the replay of the whole workflow that has sent it, or zero.
     pub redone: u32,
 }
 
@@ -39,6 +39,10 @@ impl Notice {
 impl Mark {
     pub(super) fn is_end(self) -> bool {
         matches!(self, Self::Succeeded | Self::Dead | Self::Cancelled | Self::Skipped | Self::Purged)
+    }
+
+    pub(super) fn is_failure(self) -> bool {
+        self.is_end() && self != Self::Succeeded
     }
 
     /// As users see it.

@@ -71,6 +71,7 @@ impl Course {
                 tasks.extend(own.into_iter().chain(elements).take(room).map(|job| task(job, work.clone())));
             }
             let (mut end, mut is_heavy) = (self.end(position), false);
+            let has_ended = end.is_some();
             match verdict {
                 Verdict::Never(cause) if node.mark() == Mark::Awaiting => {
                     tasks.push(task(self.named(position), Work::Skip(self.why_skipped(position, cause))));
@@ -91,7 +92,9 @@ impl Course {
                 _ => position,
             };
             ends.push(end.map(|state| End { state, cause }));
-            self.workflow.nodes[position].is_heavy = is_heavy;
+            let node = &mut self.workflow.nodes[position];
+            node.is_heavy = is_heavy;
+            node.is_being_redone &= !has_ended;
         }
         tasks.truncate(most);
         tasks

@@ -124,7 +124,7 @@ pub struct Member {
     /// A digest of the ends from which its payload was built.
     #[prost(fixed64, tag = "6")]
     pub built_from: u64,
-    /// That of its node, as it was when the workflow last sent this job again.
+    /// Set if a replay of the whole workflow has sent it: the number of that.
     #[prost(uint32, tag = "7")]
     pub redone: u32,
 }
@@ -470,9 +470,11 @@ pub struct Node {
     pub round: u32,
     #[prost(message, optional, tag = "10")]
     pub spread: ::core::option::Option<Spread>,
-    /// How many replays of the workflow it has been part of.
+    /// The number of the last replay of the workflow that it was part of, and whether it has yet to end in that.
     #[prost(uint32, tag = "11")]
     pub redone: u32,
+    #[prost(bool, tag = "12")]
+    pub is_being_redone: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Input {

@@ -20,12 +20,13 @@ use super::tasks::{Task, Work};
 impl Course {
     /// The deed that a task comes to, if nothing need be read for it.
     pub fn plain_deed(&self, task: &Task) -> Option<Deed> {
+        let node = &self.workflow.nodes[task.position];
         match &task.work {
-            Work::Start => self.workflow.nodes[task.position].inputs.is_empty().then_some(Deed::Start(None)),
+            Work::Start => node.inputs.is_empty().then_some(Deed::Start(None)),
             Work::Spread | Work::Gather => None,
             Work::Skip(why) => Some(Deed::Skip(why.clone())),
             Work::Cancel => Some(Deed::Cancel),
-            Work::Replay => Some(Deed::Replay(self.workflow.nodes[task.position].redone)),
+            Work::Replay => Some(Deed::Replay(if node.is_being_redone { node.redone } else { 0 })),
             Work::Discard => Some(Deed::Discard),
         }
     }
