@@ -82,6 +82,7 @@ impl Judge {
         if !missing.is_empty() {
             // A copy that is yet to be published counts. One that has been since, the second search finds.
             let store = &self.shared.store;
+            // In this order, since a release that runs out becomes put-backs.
             let unpublished = [store.jobs_being_released().await?, store.jobs_being_put_back().await?];
             unpublished.iter().flatten().for_each(|job| _ = missing.remove(&job.uuid()));
             tokio::time::sleep(BETWEEN_SEARCHES).await;

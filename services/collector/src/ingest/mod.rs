@@ -61,6 +61,7 @@ impl Ingest {
     pub async fn run(&self, shutdown: &CancellationToken) -> anyhow::Result<()> {
         let (mut puller, mut pause) = (self.consumer.puller(), Pause::default());
         let (reading, writes) = (self.reading(), &self.storing.shared.monitor.writes);
+        // A collector that has paired again still has its conditions from before.
         let mut is_first = true;
         while !shutdown.is_cancelled() {
             let ready = self.get_ready(mem::take(&mut is_first));
@@ -113,7 +114,9 @@ impl Ingest {
         self.consumer.reconcile().await?;
         // A store that has gone back may learn only from `job-results` of a job that holds its key, so new jobs come after those.
         if self.arrivals.is_some() && store.fact().await?.is_some_and(|gap: Gap| !gap.is_audited) {
-            backlog.results.catch_up().await?;
+            let is_behind =
+                |_| Error::Unavailable("a store that has gone back reads job-results first".into());
+            backlog.results.catch_up().await.map_err(is_behind)?;
         }
         Ok(())
     }
