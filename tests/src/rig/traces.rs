@@ -147,7 +147,9 @@ impl Rig {
                     Err(_) => _ = messages.queued_garbage.insert(digest(&message.payload)),
                 }
             }
-            let last_given = collector.info().await.ok()?.map_or(0, |info| info.delivered.stream_seq);
+            let consumer =
+                absent_on(results.consumer(&collector.name).await, &[code::STREAM_NOT_FOUND]).ok()?;
+            let last_given = consumer.flatten().map_or(0, |info| info.delivered.stream_seq);
             for message in read(&held).await.ok()?.into_iter().chain(read(&results).await.ok()?) {
                 for bytes in EventBatch::decode(message.payload).expect("a batch of events").events {
                     let event = Event::decode(bytes).expect("an event");
