@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
@@ -195,6 +196,26 @@ async fn a_resend_of_what_the_store_has_forgotten_runs_nothing_again(store: Stor
     send().await;
     let ends = [api.ended(job).await.state, api.workflow_ended(id).await.state];
     assert_eq!((ends, rig.runs().len()), ([State::Succeeded; 2], 7));
+}
+
+#[tokio::test]
+async fn a_resend_runs_if_the_first_try_came_too_late_for_the_store_that_is_gone() {
+    let (mut rig, api) = pipeline(Rig::builder().store(Store::Sqlite), Service::recorder()).await;
+    let snapshot = rig.snapshot_store().await;
+    api.ended(api.submit(job([Act::Succeed])).await).await;
+    rig.store_noted_since(snapshot.taken_at).await;
+    rig.stop(rig.collectors()[0]).await;
+    api.submit(job([Act::Succeed]).with("ordering_key", "a")).await;
+    // Clocks may differ, so the first try counts as later only if it clearly is.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let workflow = json!({"key": "k", "jobs": {"a": part([Act::Succeed], json!({}))}});
+    let id = api.try_submit_workflow(&workflow).await.id();
+    // As if its dispatcher had died with only the key stored.
+    rig.stream("job-held").await.delete(2).await.unwrap();
+
+    rig.restore_store(&snapshot).await;
+    assert_eq!(api.try_submit_workflow(&workflow).await.id(), id);
+    assert_eq!(api.workflow_ended(id).await.state, State::Succeeded);
 }
 
 #[tokio::test]

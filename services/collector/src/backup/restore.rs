@@ -65,7 +65,8 @@ pub async fn restore(
         copy.agree().await?;
     }
     // So that a collector which is running takes none of the bodies for an orphan.
-    store.change_fact(|_| Gap { until: time::now(), is_audited: true }).await?;
+    let until = time::now();
+    store.change_fact(|_| Gap { until, admitted_until: until, is_audited: true }).await?;
     restored.bodies = restore_bodies(&archive, &Bodies::new(&connection)).await?;
     let mut transaction = store.begin().await?;
     transaction.lift_time_limit().await?;

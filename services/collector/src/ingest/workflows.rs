@@ -48,5 +48,5 @@ pub async fn admit(
 
 /// Whether the store may have had the workflow, and forgotten it.
 async fn is_before_gap(transaction: &mut Transaction, workflow: Uuid) -> Result<bool> {
-    Ok(transaction.fact().await?.is_some_and(|gap: Gap| time::of_id(workflow) < gap.until))
+    Ok(transaction.fact().await?.is_some_and(|gap: Gap| time::of_id(workflow) < gap.admitted_until))
 }

@@ -34,6 +34,8 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// Longer than the other collectors take to make their next check.
 const PATIENCE: Duration = Duration::from_secs(5);
 const ASK_EVERY: Duration = Duration::from_millis(200);
+/// How far a submitter's idea of the broker's time may be ahead.
+const CLOCK_ERROR: Duration = Duration::from_millis(500);
 
 pub struct Pairing {
     notes: Bucket,
@@ -189,7 +191,12 @@ impl Pairing {
              and dead letters that the broker still holds",
             theirs.describe()
         );
-        self.store.change_fact(|_| Gap { until: time::now(), is_audited: false }).await?;
+        let (held, until) = (connection.held().info().await?.state, time::now());
+        // Arrivals leave their stream in order, so none has been forgotten that came after the first which is left.
+        let first_left =
+            (held.messages > 0).then(|| time::after(held.first_ts.as_microsecond(), CLOCK_ERROR));
+        let admitted_until = first_left.unwrap_or(until).min(until);
+        self.store.change_fact(|_| Gap { until, admitted_until, is_audited: false }).await?;
         import::import(connection, &self.store, &self.queues, ours).await?;
         self.adopt_broker(Some(theirs)).await
     }

@@ -18,6 +18,8 @@ pub trait Fact: Serialize + DeserializeOwned {
 #[derive(Serialize, Deserialize)]
 pub struct Gap {
     pub until: i64,
+    /// No workflow that it has forgotten was first sent after this.
+    pub admitted_until: i64,
     /// Whether the jobs that may have ended within it have been looked for.
     pub is_audited: bool,
 }
