@@ -254,3 +254,12 @@ fn a_job_that_is_made_again_runs_again_only_if_it_was_erased() {
         Violation::Unexplained,
     );
 }
+
+#[test]
+fn a_copy_that_was_passed_on_runs_too_only_if_a_worker_died_and_the_pass_was_forgotten() {
+    let passed = Damage { has_passed_copy: true, ..Damage::default() };
+    let dying = |second| doubled(&[(Target::Worker(OTHER), Harm::Kill, second, second)]);
+    for planted in [dying(5).damaged(12, passed.clone()), dying(9).damaged(12, destroyed(0, 9))] {
+        assert_found(dying(9).damaged(12, passed.clone()), planted, Violation::Unexplained);
+    }
+}
