@@ -24,15 +24,14 @@ fail() {
 
 # Unpacks the published crates, and writes the configuration that stands in for the registry.
 package() {
-  local crate name
-  (cd source && cargo package --workspace --locked --no-verify --target-dir "$scratch/packaging")
+  local crate name unpublished=(--exclude=jetjobs-{examples,fuzz,test-nats,tests})
+  (cd source && cargo package --workspace "${unpublished[@]}" --locked --no-verify --target-dir "$scratch/packaging")
   mkdir crates
   echo "[patch.crates-io]" >patch.toml
   for crate in packaging/package/*.crate; do
     name=$(basename "${crate%-[0-9]*}")
     mkdir "crates/$name"
     tar -xzmf "$crate" -C "crates/$name" --strip-components 1
-    grep -qx "publish = false" "crates/$name/Cargo.toml" && continue
     cmp source/LICENSE "crates/$name/LICENSE"
     cmp source/README.md "crates/$name/README.md"
     echo "$name = { path = '$scratch/crates/$name' }" >>patch.toml
