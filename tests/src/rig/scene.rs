@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use jetjobs_core::model::wire::Job;
 use jetjobs_core::query::Desk;
+use jetjobs_core::topology::{Consumer, Delivery};
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -77,11 +79,20 @@ impl Rig {
         accident
     }
 
-    /// Whether a job of which `accident` brought back a copy has one that is due, and was stored by then.
-    pub async fn holds_revived(&self, accident: &Accident) -> bool {
+    /// Describes the first copy that is due, was stored by the time of `accident`, and is of a job that this brought back.
+    pub async fn first_revived(&self, accident: &Accident) -> Option<String> {
         let copies = until_some("the streams", async || self.copies().await.ok()).await;
         let is_revived = |id| accident.jobs.get(&id).is_some_and(|damage| damage.is_revived);
-        copies.iter().any(|(job, stored_at)| *stored_at < accident.until && is_revived(*job))
+        let (job, Delivery { subject, sequence, .. }) = copies
+            .into_iter()
+            .find(|(job, copy)| copy.stored_at < accident.until && is_revived(job.uuid()))?;
+        let (id, consumer) =
+            (job.uuid(), self.connection().await.inbox().consumer(&Consumer::name_for(&job.queue)).await);
+        Some(format!(
+            "{subject} {sequence}: job {id}, {:?}, {:?}, {consumer:?}",
+            Job { payload: None, ..job },
+            accident.jobs[&id]
+        ))
     }
 
     /// A plain client of the broker, which is held still with the services.

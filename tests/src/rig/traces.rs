@@ -118,13 +118,13 @@ impl Rig {
         }
     }
 
-    /// The job and the time of each message that is in a queue, or is due and on its way to one.
-    pub(super) async fn copies(&self) -> Result<Vec<(Uuid, i64)>> {
+    /// The messages that are in a queue, or are due and on their way to one, each with its job.
+    pub(super) async fn copies(&self) -> Result<Vec<(Job, Delivery)>> {
         let connection = self.connection().await;
         let mut messages = read(&connection.schedule()).await?;
         messages.retain(|message| *message.subject == connection.names().due());
         messages.extend(read(&connection.inbox()).await?);
-        Ok(messages.iter().filter_map(|it| Some((decode_envelope(it).ok()?.uuid(), it.stored_at))).collect())
+        Ok(messages.into_iter().filter_map(|it| Some((decode_envelope(&it).ok()?, it))).collect())
     }
 
     /// The work streams at one moment. It waits until what was on its way to them has arrived.

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep};
 use super::{Cure, Nemesis, OUTAGE, Victim};
 use crate::chaos::stage::{PACED_QUEUE, WORKERS};
 use crate::check::{Accident, Mishap};
-use crate::{Act, Scene, clock, job, json, until};
+use crate::wait::within;
+use crate::{Act, PATIENCE, Scene, clock, job, json};
 
 /// Each stream through which jobs travel, and a consumer of it.
 const STREAMS: [(&str, &str); 4] = [
@@ -75,11 +76,18 @@ impl Nemesis<'_> {
         self.rig.cut_power(&synced, is_cut).await;
         let accident = self.release(scene, Mishap::PowerCut).await;
         // Jobs do not wait for the store. So no collector is harmed until it has been asked about these.
-        until("the copies that came back to be dealt with", async || {
+        let mut left = None;
+        let look = async || {
             self.supervise();
-            !self.rig.holds_revived(&accident).await
-        })
-        .await;
+            left = self.rig.first_revived(&accident).await;
+            left.is_none().then_some(())
+        };
+        within(PATIENCE, look).await;
+        assert!(
+            left.is_none(),
+            "a copy that came back has not been dealt with: {}",
+            left.unwrap_or_default()
+        );
     }
 
     async fn restore_store(&mut self) {
