@@ -56,8 +56,8 @@ pub struct Damage {
     pub is_revived: bool,
     /// A copy was in a worker's hands, and the broker forgot that.
     pub is_rewound: bool,
-    /// A copy that a worker had passed on unstarted was still unacked, and nothing tells of that any more.
-    pub has_passed_copy: bool,
+    /// The attempt of an unacked copy that a worker had passed on unstarted, if nothing tells of that any more.
+    pub passed_attempt: Option<u32>,
     /// The store and the events that survived say less of how far it had come.
     pub is_set_back: bool,
     /// The last replay whose end they no longer tell of. The first life of a job is replay 0.

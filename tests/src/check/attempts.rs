@@ -48,7 +48,8 @@ pub(super) fn check(case: &Case, report: &mut Report) {
             },
         );
         let mut extra = (same.len() - 1).saturating_sub(pauses.iter().sum());
-        let spoilt = same.iter().filter(|run| case.is_spoilt(run, last_start)).count();
+        let spoilt = same.iter().filter(|run| case.is_spoilt(run, last_start)).count()
+            + case.passed_copies(number, last_start);
         // A job that is cancelled and replayed before its run is reported starts again under the same number.
         if extra > spoilt && case.replays_by(last_start) > replays_spent.max(case.replays_by(first_start)) {
             (replays_spent, allowed_from, extra) = (replays_spent + 1, number, extra - 1);

@@ -164,20 +164,22 @@ impl<'a> Case<'a> {
                 return true;
             }
         }
-        self.damage.iter().filter(|(accident, _)| accident.from <= repeated_at).any(|(accident, damage)| {
-            (damage.is_rewound && self.run_in_hand(accident) == Some(run))
-                || (damage.has_passed_copy && self.follows_death(run, accident))
-        })
+        let mut rewinds =
+            self.damage.iter().filter(|(it, damage)| damage.is_rewound && it.from <= repeated_at);
+        rewinds.any(|(accident, _)| self.run_in_hand(accident) == Some(run))
     }
 
-    /// Whether it was the last run before `accident`, and a worker died within a lease before that.
-    fn follows_death(&self, run: &Run, accident: &Accident) -> bool {
-        let is_death = |it: &Fault| {
-            matches!((it.target, it.harm), (Target::Worker(_), Harm::Kill))
-                && (it.from..clock::after(it.until, self.policy.lease)).contains(&accident.from)
+    /// How many accidents before `time` made a copy of this attempt live again, whose ack a kill may have cost.
+    pub fn passed_copies(&self, attempt: u32, time: i64) -> usize {
+        let is_near_kill = |accident: &Accident| {
+            self.history.faults.iter().any(|it| {
+                matches!((it.target, it.harm), (Target::Worker(_) | Target::Node(_), Harm::Kill))
+                    && it.from <= accident.until
+                    && accident.from < clock::after(it.until, self.policy.lease)
+            })
         };
-        self.runs.iter().rfind(|it| it.started_at <= accident.until) == Some(run)
-            && self.history.faults.iter().any(is_death)
+        let passed = self.damage.iter().filter(|(_, damage)| damage.passed_attempt == Some(attempt));
+        passed.filter(|(accident, _)| accident.from <= time && is_near_kill(accident)).count()
     }
 
     /// The run on the copy that a worker had at the time. It may not have started yet, if the last one was settled, or

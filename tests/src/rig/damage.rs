@@ -85,13 +85,13 @@ fn of_job(id: Uuid, before: Traces, after: Traces) -> Damage {
     // A restored store also forgets the copies that it was about to publish.
     let has_lost_its_place = is_out && (knew.at_gate || (after.0.is_restored && !has.iter().any(is_live)));
     let places = (replay(&knows)..=replay(&knew)).filter(|_| has_lost_its_place);
-    let was_passed = |JobCopy { job, .. }: &JobCopy| {
+    let was_passed = |job: &&Job| {
         knew.runs.iter().all(|run| (run.replay, run.step) != place(job))
-            && standing(&knew).0 > Some(place(job))
+            && lifecycle::leftover(&knew, job, 1, 0) != Leftover::Run
             && lifecycle::leftover(&knows, job, 1, 0) == Leftover::Run
     };
     Damage {
-        has_passed_copy: has.iter().any(was_passed),
+        passed_attempt: has.iter().map(|copy| &copy.job).find(was_passed).map(|job| job.attempts + 1),
         destroyed: destroyed.chain(places.map(|replay| Destroyed { replay, due_at: 0 })).collect(),
         is_revived: has.iter().any(|copy| !had.contains(copy))
             || (is_set_back && after.0.unpublished.contains(&id)),

@@ -256,10 +256,10 @@ fn a_job_that_is_made_again_runs_again_only_if_it_was_erased() {
 }
 
 #[test]
-fn a_copy_that_was_passed_on_runs_too_only_if_a_worker_died_and_the_pass_was_forgotten() {
-    let passed = Damage { has_passed_copy: true, ..Damage::default() };
+fn a_copy_that_was_passed_on_runs_too_only_after_a_kill_and_if_the_pass_was_forgotten() {
+    let passed = |attempt| Damage { passed_attempt: Some(attempt), ..Damage::default() };
     let dying = |second| doubled(&[(Target::Worker(OTHER), Harm::Kill, second, second)]);
-    for planted in [dying(5).damaged(12, passed.clone()), dying(9).damaged(12, destroyed(0, 9))] {
-        assert_found(dying(9).damaged(12, passed.clone()), planted, Violation::Unexplained);
+    for planted in [dying(5).damaged(12, passed(1)), dying(9).damaged(12, passed(2))] {
+        assert_found(dying(9).damaged(12, passed(1)), planted, Violation::Unexplained);
     }
 }
