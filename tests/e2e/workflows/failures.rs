@@ -224,3 +224,23 @@ async fn a_list_that_could_not_be_made_is_tried_again_with_the_job_that_lacked_i
     api.replay_workflow(id).await;
     assert_eq!((api.workflow_ended(id).await.state, rig.runs().len()), (State::Succeeded, 3));
 }
+
+#[tokio::test]
+async fn cancelled_elements_that_a_replay_has_no_use_for_count_as_skipped() {
+    let (_rig, api) = pipeline(Rig::builder(), Service::recorder()).await;
+    let mut undo = fan_out([&[Act::Hang]]);
+    undo["after"] = json!("alarm");
+    let alarm = part([Act::Succeed], json!({"after": "a", "when": "failed"}));
+    let a = part([Act::FailForGood, Act::Succeed], json!({}));
+    let id = api.submit_workflow(json!({"a": a, "alarm": alarm, "undo": undo})).await;
+    let element = elements(&api, id, "undo", 1).await[0].id;
+    api.cancel_workflow(id).await;
+    api.replay_workflow(id).await;
+
+    assert_eq!(api.workflow_ended(id).await.state, State::Succeeded);
+    let element = api.job(element).await;
+    assert_eq!(
+        (element.state, element.error.as_deref()),
+        (State::Cancelled, Some("its fan-out has begun anew"))
+    );
+}

@@ -21,7 +21,7 @@ pub enum Deed {
     Cancel,
     /// With the number of the replay of the whole workflow that calls for it, or zero.
     Replay(u32),
-    /// It is an element of a list that is out of date, and must neither run nor stay a dead letter.
+    /// It is an element of a list that is out of date, and must neither run nor count as a failure.
     Discard,
 }
 
@@ -58,9 +58,9 @@ pub fn obey(record: &mut Record, deed: Deed, place: i64, now: i64) -> Option<Eve
     match deed {
         _ if state == State::Unspecified => None,
         Deed::Cancel if !state.is_end() => Some(Event::new(job.clone(), State::Cancelled)),
-        Deed::Discard if !state.is_end() || state == State::Dead => {
+        Deed::Discard if state != State::Succeeded && !record.skipped => {
             // Only a replay undoes an end.
-            let job = if state == State::Dead { next::replay(record, now) } else { job.clone() };
+            let job = if state.is_end() { next::replay(record, now) } else { job.clone() };
             Some(Event {
                 error: "its fan-out has begun anew".into(),
                 skipped: true,

@@ -121,9 +121,9 @@ impl Elements {
         (0..self.marks.len()).filter(move |index| marks.contains(&self.marks[*index])).take(count)
     }
 
-    /// The indices of those that have not ended, or are dead letters.
+    /// The indices of those that have not ended, or are dead letters, or were cancelled.
     pub fn unsettled(&self) -> impl Iterator<Item = usize> {
-        let is_meant = |mark| is_active(mark) || mark == Mark::Dead;
+        let is_meant = |mark| is_active(mark) || matches!(mark, Mark::Dead | Mark::Cancelled);
         let count = self.counts().filter(|(mark, _)| is_meant(*mark)).map(|(_, count)| count).sum();
         (0..self.marks.len()).filter(move |index| is_meant(self.marks[*index])).take(count)
     }
