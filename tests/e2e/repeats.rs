@@ -1,11 +1,14 @@
 //! Accidents that take the broker's memory of a delivery, or of a message's id.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::poll;
 use jetjobs_core::lifecycle::next;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{CONTENT_TYPE, ENVELOPE, Job, Message, Record};
+use jetjobs_jetstream::{JetStream, Login, Pull, Puller, Stream};
 use jetjobs_tests::*;
 
 const JOBS: usize = 900;
@@ -162,6 +165,37 @@ async fn a_late_ack_does_not_remove_the_job_that_has_taken_over_its_sequence() {
     api.ended(api.submit(job([Act::Succeed])).await).await;
     until("a later ack", async || inbox.next(">", 2).await.unwrap().is_none()).await;
     assert!(inbox.message(1).await.unwrap().is_some(), "{}", rig.log(worker));
+}
+
+#[tokio::test]
+async fn a_late_ack_is_not_sent_unchecked_when_the_connection_drops_during_the_check() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    api.submit(job([Act::Succeed])).await;
+    let proxy = Proxy::start(format!("127.0.0.1:{}", rig.connection().await.link().server().port)).await;
+    let login = Login { url: proxy.address().to_string(), ..Login::default() };
+    let broker = JetStream::connect(&login, "test").await.unwrap();
+    let mut puller = Puller::new(&Stream::new(&broker, "job-inbox"), "queue-default");
+    let mut receipt = None;
+    let pull = Pull { messages: 1, bytes: 0, wait: Duration::from_secs(5) };
+    puller.pull(pull, |delivery| receipt = Some(delivery.receipt)).await.unwrap();
+    let reconnect = async || {
+        let session = broker.link().session();
+        proxy.set(Link::Cut);
+        session.cancelled().await;
+        proxy.set(Link::Open);
+        until("a new connection", async || broker.link().is_connected()).await;
+    };
+
+    reconnect().await;
+    proxy.set(Link::Stalled);
+    let receipt = receipt.unwrap();
+    let mut ack = pin!(receipt.ack());
+    assert!(poll!(&mut ack).is_pending());
+    reconnect().await;
+    assert!(ack.await.is_err());
+    broker.link().flush().await;
+    assert_eq!(rig.messages("job-inbox").await, 1);
 }
 
 async fn forward_twice(runs_in_between: bool) -> (Rig, Api) {

@@ -82,12 +82,13 @@ impl Receipt {
 /// to another message, which the ack would remove.
 async fn is_replaced(jetstream: &JetStream, subject: &str) -> Result<bool> {
     let Some(origin) = Origin::of(subject) else { return Ok(false) };
+    let began = Instant::now();
     match Stream::new(jetstream, origin.stream).scan(">", origin.sequence, 1).await {
         Ok(found) => {
             Ok(found.iter().any(|it| it.sequence == origin.sequence && it.stored_at() != origin.stored_at))
         }
         // The ack would be sent on the next connection.
-        Err(error) if !jetstream.link().is_connected() => Err(error),
+        Err(error) if !jetstream.link().is_up_since(began) => Err(error),
         Err(_) => Ok(false),
     }
 }
