@@ -169,6 +169,25 @@ async fn a_broker_that_goes_back_in_time_runs_nothing_that_has_ended() {
 }
 
 #[tokio::test]
+async fn a_job_whose_end_a_power_cut_took_runs_again_on_the_same_worker_and_shows_both_runs() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let (collector, id) = (rig.collectors()[0], api.submit(job([Act::Succeed])).await);
+    rig.stop(collector).await;
+    let before = rig.snapshot_broker();
+    let worker = rig.start(Service::recorder()).await;
+    rig.emptied("job-inbox").await;
+
+    rig.freeze(worker);
+    rig.cut_power(&before, |stream| !stream.starts_with("KV_")).await;
+    rig.restart(collector).await;
+    rig.thaw(worker);
+    let outcomes = Vec::from_iter(api.ended(id).await.attempts.iter().map(|run| run.outcome));
+    assert_eq!(outcomes, [Some(Outcome::LeaseLost), Some(Outcome::Succeeded)]);
+    assert_eq!(rig.runs().len(), 2);
+}
+
+#[tokio::test]
 async fn a_collector_that_is_behind_still_keeps_an_ended_job_from_running() {
     let mut rig = Rig::builder().store(Store::Sqlite).start().await;
     let api = rig.serve().await;

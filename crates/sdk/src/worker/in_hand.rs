@@ -24,6 +24,8 @@ pub(super) struct InHand {
     /// What it was found to be while it waited for that slot.
     pub(super) prepared: Option<Box<Prepared>>,
     pub(super) is_suspect: bool,
+    /// Whether this worker has settled it once before.
+    pub(super) was_settled: bool,
     /// Whether a purge may take the place of its ack.
     pub(super) may_be_purged: bool,
     /// Kept until the run is on record.
@@ -53,6 +55,7 @@ impl InHand {
             ahead: None,
             prepared: None,
             is_suspect: false,
+            was_settled: false,
             // Under a limit, it is the ack that lets the next job start.
             may_be_purged: policy.concurrency.is_none() && reach.as_ref().is_some_and(|it| it.suits_purges),
             reach: reach.into(),

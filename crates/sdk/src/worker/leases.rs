@@ -60,8 +60,8 @@ pub(super) enum Arrival {
     New(Lease),
     /// One that it is working on already. The lease on it is good again.
     Known,
-    /// One that it has settled. Only the ack went missing.
-    Settled,
+    /// One that it has settled. The ack went missing, or the broker has gone back.
+    Settled(Lease),
 }
 
 /// One message's lease. It is renewed until this is dropped.
@@ -78,10 +78,6 @@ impl Leases {
             (entry.renewed_at, entry.length, entry.has_lapsed) = (delivery.pulled_at, length, false);
             entry.delivered_at = Instant::now();
             return Arrival::Known;
-        }
-        // Even on a first delivery: a server that is killed can forget its counts.
-        if state.settled.contains(&key) {
-            return Arrival::Settled;
         }
         if state.in_hand.is_empty() {
             self.first_taken.notify_one();
@@ -100,7 +96,9 @@ impl Leases {
             run: None,
         };
         state.in_hand.insert(key, entry);
-        Arrival::New(Lease { leases: Arc::clone(self), key })
+        let lease = Lease { leases: Arc::clone(self), key };
+        // Even on a first delivery: a server that is killed can forget its counts.
+        if state.settled.contains(&key) { Arrival::Settled(lease) } else { Arrival::New(lease) }
     }
 
     /// The runs in progress.
@@ -202,8 +200,9 @@ impl Lease {
         if let Some(oldest) = settled_in_order.pop_front_if(|_| settled.len() >= REMEMBERED) {
             settled.remove(&oldest);
         }
-        settled.insert(self.key);
-        settled_in_order.push_back(self.key);
+        if settled.insert(self.key) {
+            settled_in_order.push_back(self.key);
+        }
     }
 }
 

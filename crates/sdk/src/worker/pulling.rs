@@ -275,7 +275,7 @@ impl Feed {
     }
 }
 
-/// Takes the lease on a delivery, unless this worker knows the message already.
+/// Takes the lease on a delivery, unless this worker has the message in hand already.
 fn receive(
     worker: &Arc<Shared>,
     inlet: &Arc<Inlet>,
@@ -283,12 +283,12 @@ fn receive(
     policy: &Policy,
     delivery: Delivery,
 ) -> Option<Box<InHand>> {
-    match worker.leases.take(&delivery, &inlet.queue, policy.lease) {
-        Arrival::New(lease) => {
-            return Some(InHand::new(worker, inlet, delivery, lease, policy, reach.clone()));
-        }
-        Arrival::Known => {}
-        Arrival::Settled => drop(worker.tasks.spawn(async move { delivery.receipt.ack().await })),
-    }
-    None
+    let (lease, was_settled) = match worker.leases.take(&delivery, &inlet.queue, policy.lease) {
+        Arrival::New(lease) => (lease, false),
+        Arrival::Settled(lease) => (lease, true),
+        Arrival::Known => return None,
+    };
+    let mut message = InHand::new(worker, inlet, delivery, lease, policy, reach.clone());
+    message.was_settled = was_settled;
+    Some(message)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jetjobs_core::flow::{Hop, Prepared};
+use jetjobs_core::flow::{Hop, Prepared, decode_queued};
 use jetjobs_core::lifecycle::{self, Ending, Retry, held};
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{DeadReason, Event, Job, Record, State};
@@ -36,6 +36,11 @@ pub(super) fn spawn(message: Box<InHand>, grant: Grant) {
 }
 
 async fn run(mut message: Box<InHand>, mut grant: Grant) -> Result<()> {
+    if message.was_settled && !Box::pin(is_undone(&message)).await {
+        drop(grant);
+        Box::pin(message.settle(Hop::default(), false)).await;
+        return Ok(());
+    }
     let prepared = message.prepared.take();
     let (worker, count) = (&*message.worker, message.delivery.count);
     let doubt = match message.reach().filter(|_| count == 1) {
@@ -101,7 +106,7 @@ async fn run(mut message: Box<InHand>, mut grant: Grant) -> Result<()> {
         Box::pin(expire(message, job)).await;
         return Ok(());
     }
-    if is_forgotten {
+    if is_forgotten || message.was_settled {
         Box::pin(record_forgotten_run(worker, &job)).await?;
     }
     match admission::admit(&message, &job, grant).await {
@@ -116,6 +121,18 @@ async fn run(mut message: Box<InHand>, mut grant: Grant) -> Result<()> {
         Some(admitted) => _ = start(message, job, admitted, may_be_repeat).await,
     }
     Ok(())
+}
+
+/// Whether a broker that has gone back has lost the record of how this worker settled the message.
+async fn is_undone(message: &InHand) -> bool {
+    let InHand { worker, delivery, .. } = message;
+    if message.reach().is_none_or(|reach| reach.epoch <= delivery.stored_at) {
+        return false;
+    }
+    // To dead-letter it again does no harm.
+    let Ok(job) = decode_queued(delivery) else { return true };
+    let known = worker.spent.ask_as_of(&job, i64::MAX).await;
+    known.is_some_and(|record| Hop::left_over(&record, &job, delivery.count).is_none())
 }
 
 async fn record_forgotten_run(worker: &Shared, job: &Job) -> Result<()> {
