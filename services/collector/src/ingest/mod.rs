@@ -114,9 +114,9 @@ impl Ingest {
         self.consumer.reconcile().await?;
         // A store that has gone back may learn only from `job-results` of a job that holds its key, so new jobs come after those.
         if self.arrivals.is_some() && store.fact().await?.is_some_and(|gap: Gap| !gap.is_audited) {
-            let is_behind =
-                |_| Error::Unavailable("a store that has gone back reads job-results first".into());
-            backlog.results.catch_up().await.map_err(is_behind)?;
+            backlog.results.catch_up().await.map_err(|cause| {
+                Error::Unavailable(format!("a store that has gone back reads job-results first: {cause}"))
+            })?;
         }
         Ok(())
     }
