@@ -87,7 +87,7 @@ fn of_job(id: Uuid, before: Traces, after: Traces) -> Damage {
     let places = (replay(&knows)..=replay(&knew)).filter(|_| has_lost_its_place);
     let was_passed = |job: &&Job| {
         knew.runs.iter().all(|run| (run.replay, run.step) != place(job))
-            && lifecycle::leftover(&knew, job, 1, 0) != Leftover::Run
+            && has_moved_on(&knew, job)
             && lifecycle::leftover(&knows, job, 1, 0) == Leftover::Run
     };
     Damage {
@@ -105,6 +105,12 @@ fn of_job(id: Uuid, before: Traces, after: Traces) -> Damage {
     }
 }
 
+/// Whether `record` tells of the copy after this one. A cancel makes none.
+fn has_moved_on(record: &Record, copy: &Job) -> bool {
+    record.job.as_ref().is_some_and(|job| job.replay == copy.replay && job.step > copy.step)
+        || matches!(lifecycle::leftover(record, copy, 1, 0), Leftover::Publish(_))
+}
+
 fn place(job: &Job) -> (u32, u32) {
     (job.replay, job.step)
 }
@@ -115,6 +121,7 @@ fn runs(record: &Record) -> Vec<(u32, Option<Outcome>)> {
 
 #[cfg(test)]
 mod tests {
+    use jetjobs_core::flow::Hop;
     use jetjobs_core::model::wire::{self, Event};
 
     use super::*;
@@ -138,5 +145,21 @@ mod tests {
             (damage(&running).replaced_end, damage(&running).forgotten_end),
             (Some(State::Succeeded), None)
         );
+    }
+
+    #[test]
+    fn a_copy_counts_as_passed_on_if_its_put_back_is_forgotten_but_not_if_its_cancel_is() {
+        let id = Uuid::max();
+        let job = Job { id: id.as_bytes().to_vec().into(), ..Job::default() };
+        let passed_attempt = |forgotten: Event| {
+            let [mut before, mut after] = [Messages::default(), Messages::default()];
+            before.add_copy(job.clone(), Some(1));
+            after.add_copy(job.clone(), Some(1));
+            before.events.insert(id, vec![forgotten]);
+            let store = Records::default();
+            of_job(id, Traces(&store, &before), Traces(&store, &after)).passed_attempt
+        };
+        assert_eq!(passed_attempt(*Hop::put_back(job.clone(), 1).event.unwrap()), Some(1));
+        assert_eq!(passed_attempt(Event::new(job.clone(), wire::State::Cancelled)), None);
     }
 }

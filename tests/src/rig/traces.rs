@@ -188,7 +188,7 @@ impl Records {
 }
 
 impl Messages {
-    fn add_copy(&mut self, job: Job, queued_at: Option<i64>) {
+    pub(super) fn add_copy(&mut self, job: Job, queued_at: Option<i64>) {
         let copies = self.copies.entry(job.uuid()).or_default();
         copies.push(JobCopy { job: Job { payload: None, ..job }, queued_at });
     }
