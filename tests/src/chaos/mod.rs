@@ -25,9 +25,10 @@ use tokio::sync::SetOnce;
 use crate::Rig;
 use crate::check::{Report, Violation};
 
-/// Carries out `plan`. After a violation the logs are kept, and standard error says where.
+/// Carries out `plan`. After a violation or a panic the logs are kept, and standard error says where.
 pub async fn run(plan: Plan) -> Report {
     let (mut rig, processes) = stage::set(&plan, Rig::builder()).await;
+    rig.keep_folder(true);
     let (load, healed) = (load::Load::begin(&plan, &rig, &processes).await, SetOnce::new());
     let errands = errands::Errands::new(&load, rig.guest().await, &healed);
     let rescue = rescue::Rescue::new(&load, &rig).await;
@@ -52,8 +53,8 @@ pub async fn run(plan: Plan) -> Report {
 
     let mut report = rig.audit().await;
     report.violations.extend(deaths.into_iter().chain(rig.denials_logged()).map(|it| (Violation::Wrong, it)));
+    rig.keep_folder(!report.violations.is_empty());
     if !report.violations.is_empty() {
-        rig.keep_folder();
         let all: String =
             report.violations.iter().map(|(kind, detail)| format!("{kind:?}: {detail}\n")).collect();
         fs::write(rig.folder().join("violations.txt"), all).expect("a writable scratch folder");

@@ -264,9 +264,9 @@ impl Rig {
         fs::write(self.folder().join(recorder::LATCH), "").expect("a writable scratch folder");
     }
 
-    /// Leaves the folder in place when the rig is dropped.
-    pub(crate) fn keep_folder(&mut self) {
-        self.folder.disable_cleanup(true);
+    /// Says whether the folder is left in place when the rig is dropped.
+    pub(crate) fn keep_folder(&mut self, is_kept: bool) {
+        self.folder.disable_cleanup(is_kept);
     }
 
     fn with_role(&self, role: Role) -> impl Iterator<Item = ProcessId> {
@@ -323,5 +323,6 @@ impl Drop for Rig {
         for process in &self.processes {
             show(&process.name, process.read("log"));
         }
+        eprintln!("---- from the logs in {}", self.folder().display());
     }
 }
