@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use jetjobs_core::model::wire::{Message, Record};
-use jetjobs_core::topology::{Pull, Puller};
+use jetjobs_core::topology::{Pull, Puller, Stream};
 use jetjobs_tests::*;
+use reqwest::Method;
 use tokio::time::sleep;
 
 #[tokio::test]
@@ -75,6 +76,48 @@ async fn they_end_even_if_the_advisories_are_lost() {
     exhaust_and_recover(true).await;
 }
 
+#[tokio::test]
+async fn they_end_even_if_the_queue_is_never_idle_and_its_ack_floor_stands_still() {
+    let mut rig = Rig::builder().set("queues.default.lease", "10m").start().await;
+    let api = rig.serve().await;
+    let mut ids = Vec::new();
+    for act in [Act::Succeed, Act::Succeed, Act::Succeed, Act::AwaitLatch] {
+        ids.push(api.submit(job([act])).await);
+    }
+    let [_, _, exhausted, long] = ids[..] else { unreachable!() };
+    rig.stop(rig.dispatcher()).await;
+    let inbox = rig.stream("job-inbox").await;
+    let (mut puller, mut taken) = (Puller::new(&inbox, "queue-default"), Vec::new());
+    let pull = Pull { messages: 3, bytes: 0, wait: Duration::from_secs(5) };
+    puller.pull(pull, |delivery| taken.push(delivery)).await.unwrap();
+    rig.start(Service::recorder()).await;
+    rig.started(long, 1).await;
+
+    // The floor then waits for the second ack, which has come already.
+    taken[1].receipt.answer("+ACK".into(), PATIENCE).await.unwrap();
+    inbox.purge_below("jobs.inbox.default", taken[2].sequence).await.unwrap();
+    set_max_deliver(&inbox, 1).await;
+    taken[2].receipt.answer("-NAK".into(), PATIENCE).await.unwrap();
+    until("the server to give up", async || rig.messages("job-advisories").await == 1).await;
+    rig.stream("job-advisories").await.purge(">").await.unwrap();
+    let consumer = inbox.consumer("queue-default").await.unwrap().unwrap();
+    assert!(consumer.done_up_to() < taken[2].sequence, "{consumer:?}");
+
+    rig.restart(rig.dispatcher()).await;
+    assert!(api.send(Method::PATCH, "/v1/queues/default", json!({"lease": "2s"})).await.is_success());
+    api.reached(exhausted, State::Succeeded).await;
+    rig.open_latch();
+    assert_eq!(api.ended(long).await.attempts.len(), 1);
+    assert_eq!([exhausted, long].map(|id| rig.runs_of(id).len()), [1, 1]);
+}
+
+async fn set_max_deliver(inbox: &Stream, deliveries: u32) {
+    let mut info: Value = inbox.consumer_api("INFO", "queue-default", &Value::Null).await.unwrap();
+    info["config"]["max_deliver"] = deliveries.into();
+    let update = json!({"stream_name": "job-inbox", "config": info["config"]});
+    inbox.consumer_api::<Value>("CREATE", "queue-default", &update).await.unwrap();
+}
+
 async fn exhaust_and_recover(loses_advisories: bool) {
     const JOBS: usize = 5;
     let mut rig = Rig::new().await;
@@ -85,10 +128,7 @@ async fn exhaust_and_recover(loses_advisories: bool) {
     rig.stop(rig.dispatcher()).await;
 
     let inbox = rig.stream("job-inbox").await;
-    let mut info: Value = inbox.consumer_api("INFO", "queue-default", &Value::Null).await.unwrap();
-    info["config"]["max_deliver"] = 2.into();
-    let update = json!({"stream_name": "job-inbox", "config": info["config"]});
-    inbox.consumer_api::<Value>("CREATE", "queue-default", &update).await.unwrap();
+    set_max_deliver(&inbox, 2).await;
     let mut puller = Puller::new(&inbox, "queue-default");
     until("the server to give up on every job", async || {
         let mut receipts = Vec::new();

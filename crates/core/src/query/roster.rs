@@ -82,7 +82,7 @@ impl Hindrance {
     }
 }
 
-/// A worker's whole answer. What it says beyond its `info` is for other workers, and a released one says none of it.
+/// A worker's whole answer. What it says beyond its `info` is for the other services, and a released one says none of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Peer {
     #[serde(flatten)]
@@ -93,9 +93,18 @@ pub struct Peer {
     /// The inbox sequences of the jobs that it has started or is waiting to start, and that the broker may deliver again.
     #[serde(default)]
     pub contested: Vec<u64>,
+    /// For each of its queues, the lowest inbox sequence that it has in hand, or else the highest that there can be.
+    #[serde(default)]
+    pub oldest_in_hand: BTreeMap<String, u64>,
 }
 
 impl Peer {
+    /// The sequence up to which it is known to have no message of `queue` in hand, if it works on that.
+    pub fn holds_none_up_to(&self, queue: &str) -> Option<u64> {
+        let oldest = self.oldest_in_hand.get(queue).copied().unwrap_or(0);
+        self.info.queues.iter().any(|name| name == queue).then(|| oldest.saturating_sub(1))
+    }
+
     /// Its handlers that fail what some of the `others` finish. Only a comparison can tell that from bad jobs.
     fn failing<'a>(&'a self, others: &'a [Self]) -> impl Iterator<Item = Trouble> + 'a {
         let is_outdone = move |kind: &String, own: &Standing| {

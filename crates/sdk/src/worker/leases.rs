@@ -113,6 +113,15 @@ impl Leases {
         contested.map(|((sequence, _), _)| *sequence).collect()
     }
 
+    /// The lowest sequence in hand for each of `queues`, or else the highest that there can be.
+    pub(super) fn oldest(&self, queues: &[String]) -> BTreeMap<String, u64> {
+        let mut oldest = BTreeMap::from_iter(queues.iter().map(|queue| (queue.clone(), u64::MAX)));
+        for ((sequence, _), entry) in self.state.lock().in_hand.iter().rev() {
+            oldest.get_mut(&*entry.queue).into_iter().for_each(|oldest| *oldest = *sequence);
+        }
+        oldest
+    }
+
     /// The broker has been away from `queue`.
     pub(super) fn doubt(&self, queue: &str) {
         let mut state = self.state.lock();

@@ -81,5 +81,6 @@ pub(super) fn describe(worker: &Shared) -> Peer {
             .collect(),
     };
     let standings = worker.kinds.iter().map(|(name, kind)| (name.to_string(), kind.standing()));
-    Peer { info, standings: standings.collect(), contested: worker.leases.contested() }
+    let oldest_in_hand = worker.leases.oldest(&info.queues);
+    Peer { info, standings: standings.collect(), contested: worker.leases.contested(), oldest_in_hand }
 }

@@ -1,25 +1,32 @@
 //! Messages that no consumer will deliver.
 //!
-//! Our consumers never give up, so there are none unless someone has set `max_deliver` on one, or has
-//! published to a subject that cannot be a queue. The setting is put right elsewhere, but that brings
-//! back nothing: each message must be moved on.
+//! Our consumers never give up. But someone may set `max_deliver` on one, or publish to a subject that
+//! cannot be a queue, and a broker that is killed can bring back a message that was acked. The setting
+//! is put right elsewhere, but that brings back nothing: each message must be moved on.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::StreamExt;
 use jetjobs_core::flow::{Hop, Prepared};
 use jetjobs_core::model::names::{Names, check_name};
-use jetjobs_core::query::Queries;
+use jetjobs_core::model::time;
+use jetjobs_core::query::{Peer, Queries, Roster};
 use jetjobs_core::queues::Queues;
-use jetjobs_core::topology::{Advisories, Advisory, Connection, Consumer, Delivery, Stored, Stream, Streams};
+use jetjobs_core::topology::{
+    Advisories, Advisory, Connection, Consumer, ConsumerInfo, Delivery, Stored, Stream, Streams,
+};
 use jetjobs_core::{Error, Result};
 
 use super::forwarder::Forwarder;
+use super::vigil::Vigil;
 
 /// One step moves at most this many messages, so that the sweep's other steps get their turn.
 const MOVES_PER_SWEEP: usize = 2000;
 /// After this many have failed, the trouble is hardly with the messages, and the rest wait for the next sweep.
 const MOST_FAILURES: usize = 16;
+const ROLL_CALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Backstop {
     forwarder: Arc<Forwarder>,
@@ -28,6 +35,16 @@ pub(super) struct Backstop {
     names: Arc<Names>,
     queues: Queues,
     queries: Queries,
+    roster: Roster,
+}
+
+/// What the last search saw.
+#[derive(Default)]
+pub(super) struct Sightings {
+    /// By consumer, the sequence up to which nothing was in flight.
+    settled: HashMap<String, u64>,
+    /// By queue, for those that had jobs in flight.
+    vigils: HashMap<String, Vigil>,
 }
 
 /// How far the advisories have been dealt with.
@@ -48,6 +65,7 @@ impl Backstop {
             names: Arc::clone(connection.names()),
             queues: queues.clone(),
             queries: Queries::new(connection),
+            roster: Roster::new(connection),
         }
     }
 
@@ -116,36 +134,68 @@ impl Backstop {
     }
 
     /// Moves on the messages that a consumer has passed and no longer waits for, since advisories get lost.
-    ///
-    /// `settled` has, by consumer, the sequence up to which nothing was in flight at the last search.
-    pub(super) async fn search(&self, settled: &mut HashMap<String, u64>) -> Result<()> {
-        let mut consumers = vec![Consumer::collector(&self.streams), self.forwarder.consumer.clone()];
+    pub(super) async fn search(&self, Sightings { settled, vigils }: &mut Sightings) -> Result<()> {
+        let mut services = vec![Consumer::collector(&self.streams), self.forwarder.consumer.clone()];
         let crowded = self.forwarder.schedule.crowded_queues().await.unwrap_or_default();
-        consumers.extend(crowded.iter().map(|queue| Consumer::crowd(&self.streams, queue)));
-        consumers.extend(self.queues.names().iter().map(|queue| self.queues.consumer(queue)));
-        let mut outcome = Ok(());
-        for consumer in consumers {
-            outcome = outcome.and(self.search_behind(&consumer, settled).await);
+        services.extend(crowded.iter().map(|queue| Consumer::crowd(&self.streams, queue)));
+        let (mut outcome, mut busy) = (Ok(()), Vec::new());
+        for consumer in services {
+            outcome = outcome.and(self.search_behind(&consumer, settled).await.map(drop));
+        }
+        for queue in self.queues.names() {
+            let info = self.search_behind(&self.queues.consumer(&queue), settled).await;
+            let is_busy = |info: &ConsumerInfo| info.num_ack_pending > 0;
+            outcome = outcome.and(info.map(|info| busy.extend(info.filter(is_busy).map(|it| (queue, it)))));
+        }
+        outcome.and(self.search_above_floors(busy, vigils).await)
+    }
+
+    async fn search_behind(
+        &self,
+        consumer: &Consumer,
+        settled: &mut HashMap<String, u64>,
+    ) -> Result<Option<ConsumerInfo>> {
+        let Some(info) = consumer.info().await? else { return Ok(None) };
+        // It takes two searches, because a message that was just acked is not removed at once.
+        let now = info.done_up_to();
+        let up_to = settled.insert(info.name.clone(), now).unwrap_or(0).min(now);
+        let move_on = |message| self.move_on(&consumer.stream, message, 1);
+        walk(&consumer.stream, &consumer.filter, up_to, move_on).await.and(Ok(Some(info)))
+    }
+
+    async fn search_above_floors(
+        &self,
+        busy: Vec<(String, ConsumerInfo)>,
+        vigils: &mut HashMap<String, Vigil>,
+    ) -> Result<()> {
+        let (mut earlier, mut roll, mut outcome) = (std::mem::take(vigils), None, Ok(()));
+        for (queue, info) in busy {
+            let Some(mut vigil) = earlier.remove(&queue).filter(|vigil| vigil.goes_on(&info)) else {
+                vigils.insert(queue, Vigil::begin(info, self.forwarder.link.session(), time::now()));
+                continue;
+            };
+            let peers: &Vec<Peer> = match &roll {
+                Some(peers) => peers,
+                None => roll.insert(self.roster.answers_within(ROLL_CALL).await?.collect().await),
+            };
+            if let Some(up_to) = vigil.look(info, &queue, peers, time::now()) {
+                let requeue = |message| {
+                    let delivery = given_up(&self.inbox, message, 1);
+                    let quiet_since = vigil.began_at;
+                    async move { self.requeue(&delivery, quiet_since).await }
+                };
+                outcome = outcome.and(walk(&self.inbox, &self.names.queue(&queue), up_to, requeue).await);
+            }
+            vigils.insert(queue, vigil);
         }
         outcome
     }
 
-    async fn search_behind(&self, consumer: &Consumer, settled: &mut HashMap<String, u64>) -> Result<()> {
-        let Some(info) = consumer.info().await? else { return Ok(()) };
-        // It takes two searches, because a message that was just acked is not removed at once.
-        let now = info.done_up_to();
-        let up_to = settled.insert(info.name, now).unwrap_or(0).min(now);
-        walk(&consumer.stream, &consumer.filter, up_to, |message| self.move_on(&consumer.stream, message, 1))
-            .await
-    }
-
     async fn move_on(&self, stream: &Stream, message: Stored, deliveries: u32) -> Result<()> {
         let (name, sequence) = (stream.name(), message.sequence);
-        tracing::warn!(stream = name, sequence, "moving on a message that the server had given up on");
-        let delivery =
-            Delivery { count: deliveries.saturating_add(1), ..Delivery::from_stored(stream, message) };
+        let delivery = given_up(stream, message, deliveries);
         if name == self.names.inbox {
-            self.requeue(&delivery).await
+            self.requeue(&delivery, i64::MAX).await
         } else if name == self.names.schedule {
             self.forwarder.forward(&[delivery], true).await
         } else {
@@ -155,18 +205,29 @@ impl Backstop {
         }
     }
 
-    async fn requeue(&self, delivery: &Delivery) -> Result<()> {
+    /// A job that has started after `quiet_since` is still being delivered, and is left alone.
+    async fn requeue(&self, delivery: &Delivery, quiet_since: i64) -> Result<()> {
         let mut hop = match self.forwarder.intake.prepare(delivery).await? {
             Prepared::Diverted(hop) => hop,
             Prepared::Job(job) => {
                 // A server that is killed between an ack and its removal leaves a message whose work is done.
                 let record = self.queries.find(job.uuid(), true).await?.unwrap_or_default();
-                Hop::left_over(&record, &job, delivery.count)
-                    .unwrap_or_else(|| Hop::put_back(*job, delivery.count))
+                match Hop::left_over(&record, &job, delivery.count) {
+                    Some(hop) => hop,
+                    None if record.runs.iter().any(|run| run.started_at > quiet_since) => return Ok(()),
+                    None => Hop::put_back(*job, delivery.count),
+                }
             }
         };
         self.forwarder.mover.hop(&mut hop, &delivery.receipt).await
     }
+}
+
+/// The delivery that `message` will not get, after so many.
+fn given_up(stream: &Stream, message: Stored, deliveries: u32) -> Delivery {
+    let sequence = message.sequence;
+    tracing::warn!(stream = stream.name(), sequence, "moving on a message that the server had given up on");
+    Delivery { count: deliveries.saturating_add(1), ..Delivery::from_stored(stream, message) }
 }
 
 /// Calls `each` with the messages that match `filter`, up to a sequence. One that fails keeps none from its turn.

@@ -7,6 +7,7 @@ mod feeds;
 mod forwarder;
 mod overdue;
 mod sweep;
+mod vigil;
 
 pub(crate) use feeds::forward;
 pub(crate) use forwarder::Forwarder;
