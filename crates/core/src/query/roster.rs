@@ -82,7 +82,7 @@ impl Hindrance {
     }
 }
 
-/// A worker's whole answer. What it says beyond its `info` is for the other services, and a released one says none of it.
+/// A worker's whole answer. What it says beyond its `info` is for the other services, and version 0.1.0 says none of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Peer {
     #[serde(flatten)]
@@ -93,7 +93,7 @@ pub struct Peer {
     /// The inbox sequences of the jobs that it has started or is waiting to start, and that the broker may deliver again.
     #[serde(default)]
     pub contested: Vec<u64>,
-    /// For each of its queues, the lowest inbox sequence that it has in hand, or else the highest that there can be.
+    /// For each of its queues, the lowest inbox sequence that it has in hand, or `u64::MAX` if it has none.
     #[serde(default)]
     pub oldest_in_hand: BTreeMap<String, u64>,
 }

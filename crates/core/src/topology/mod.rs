@@ -20,10 +20,9 @@ pub use connection::Connection;
 pub use consumers::Consumer;
 pub use epoch::{Epoch, Epochs};
 /// Each of these reaches one stream, bucket, subject or message, or nothing at all.
-pub use jetjobs_jetstream::info::ConsumerInfo;
 pub use jetjobs_jetstream::{
     Bucket, Call, Calls, Delivery, Headers, Link, Pull, Puller, Receipt, Stored, Stream, Swaps, Topic, Walk,
-    info::{StreamInfo, StreamState},
+    info::{ConsumerInfo, StreamInfo, StreamState},
 };
 pub use reservations::Bounded;
 pub use storage::{Capacity, Usage, stored_room};

@@ -113,7 +113,7 @@ impl Leases {
         contested.map(|((sequence, _), _)| *sequence).collect()
     }
 
-    /// The lowest sequence in hand for each of `queues`, or else the highest that there can be.
+    /// The lowest sequence in hand for each of `queues`, or `u64::MAX` if there is none.
     pub(super) fn oldest(&self, queues: &[String]) -> BTreeMap<String, u64> {
         let mut oldest = BTreeMap::from_iter(queues.iter().map(|queue| (queue.clone(), u64::MAX)));
         for ((sequence, _), entry) in self.state.lock().in_hand.iter().rev() {

@@ -36,9 +36,11 @@ pub(super) fn spawn(message: Box<InHand>, grant: Grant) {
 }
 
 async fn run(mut message: Box<InHand>, mut grant: Grant) -> Result<()> {
-    if message.was_settled && !Box::pin(is_undone(&message)).await {
+    if message.was_settled
+        && let Some(hop) = Box::pin(left_of_settled(&message)).await
+    {
         drop(grant);
-        Box::pin(message.settle(Hop::default(), false)).await;
+        Box::pin(message.settle(hop, false)).await;
         return Ok(());
     }
     let prepared = message.prepared.take();
@@ -123,16 +125,19 @@ async fn run(mut message: Box<InHand>, mut grant: Grant) -> Result<()> {
     Ok(())
 }
 
-/// Whether a broker that has gone back has lost the record of how this worker settled the message.
-async fn is_undone(message: &InHand) -> bool {
+/// What is left to do for a message that this worker has settled before. Nothing if it must be dealt with anew,
+/// because a broker that has gone back has lost the record of that.
+async fn left_of_settled(message: &InHand) -> Option<Hop> {
     let InHand { worker, delivery, .. } = message;
     if message.reach().is_none_or(|reach| reach.epoch <= delivery.stored_at) {
-        return false;
+        return Some(Hop::default());
     }
     // To dead-letter it again does no harm.
-    let Ok(job) = decode_queued(delivery) else { return true };
-    let known = worker.spent.ask_as_of(&job, i64::MAX).await;
-    known.is_some_and(|record| Hop::left_over(&record, &job, delivery.count).is_none())
+    let job = decode_queued(delivery).ok()?;
+    match worker.spent.ask_as_of(&job, i64::MAX).await {
+        Some(record) => Hop::left_over(&record, &job, delivery.count),
+        None => Some(Hop::default()),
+    }
 }
 
 async fn record_forgotten_run(worker: &Shared, job: &Job) -> Result<()> {

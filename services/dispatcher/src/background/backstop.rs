@@ -26,7 +26,8 @@ use super::vigil::Vigil;
 const MOVES_PER_SWEEP: usize = 2000;
 /// After this many have failed, the trouble is hardly with the messages, and the rest wait for the next sweep.
 const MOST_FAILURES: usize = 16;
-const ROLL_CALL: Duration = Duration::from_secs(1);
+/// Long, since a worker that is not heard seems to hold nothing.
+const ROLL_CALL: Duration = Duration::from_secs(3);
 
 pub(super) struct Backstop {
     forwarder: Arc<Forwarder>,
@@ -134,7 +135,13 @@ impl Backstop {
     }
 
     /// Moves on the messages that a consumer has passed and no longer waits for, since advisories get lost.
-    pub(super) async fn search(&self, Sightings { settled, vigils }: &mut Sightings) -> Result<()> {
+    pub(super) async fn search(&self, sightings: &mut Sightings) -> Result<()> {
+        // A broker that has been away may have gone back, and have given the same sequences to other jobs.
+        let session = self.forwarder.link.session();
+        session.run_until_cancelled(self.search_all(sightings)).await.unwrap_or(Ok(()))
+    }
+
+    async fn search_all(&self, Sightings { settled, vigils }: &mut Sightings) -> Result<()> {
         let mut services = vec![Consumer::collector(&self.streams), self.forwarder.consumer.clone()];
         let crowded = self.forwarder.schedule.crowded_queues().await.unwrap_or_default();
         services.extend(crowded.iter().map(|queue| Consumer::crowd(&self.streams, queue)));
@@ -180,8 +187,7 @@ impl Backstop {
             };
             if let Some(up_to) = vigil.look(info, &queue, peers, time::now()) {
                 let requeue = |message| {
-                    let delivery = given_up(&self.inbox, message, 1);
-                    let quiet_since = vigil.began_at;
+                    let (delivery, quiet_since) = (given_up(&self.inbox, message, 1), vigil.began_at);
                     async move { self.requeue(&delivery, quiet_since).await }
                 };
                 outcome = outcome.and(walk(&self.inbox, &self.names.queue(&queue), up_to, requeue).await);
@@ -226,7 +232,11 @@ impl Backstop {
 /// The delivery that `message` will not get, after so many.
 fn given_up(stream: &Stream, message: Stored, deliveries: u32) -> Delivery {
     let sequence = message.sequence;
-    tracing::warn!(stream = stream.name(), sequence, "moving on a message that the server had given up on");
+    tracing::warn!(
+        stream = stream.name(),
+        sequence,
+        "found a message that its consumer seems to have passed"
+    );
     Delivery { count: deliveries.saturating_add(1), ..Delivery::from_stored(stream, message) }
 }
 

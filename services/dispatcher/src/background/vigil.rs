@@ -9,8 +9,8 @@ use jetjobs_core::query::Peer;
 use jetjobs_core::topology::ConsumerInfo;
 use tokio_util::sync::CancellationToken;
 
-/// So many roll calls follow the lease, since a worker that is slow can miss one.
-const CALLS: u32 = 4;
+/// How many roll calls must follow the first lease, since a worker that is slow can miss one.
+const CALLS: u32 = 3;
 
 /// An unbroken series of looks at one consumer, all of which found the same ack floor.
 pub(super) struct Vigil {
@@ -79,15 +79,15 @@ mod tests {
     }
 
     #[test]
-    fn what_no_worker_has_had_for_a_lease_and_four_calls_has_been_passed() {
-        assert_eq!(verdict(1, |_| vec![worker(Some(u64::MAX))]), Some((50, 100)));
-        assert_eq!(verdict(1, |at| vec![worker(Some(if at == 10 { 40 } else { 60 }))]), Some((50, 39)));
+    fn what_no_worker_has_had_for_a_lease_and_three_calls_has_been_passed() {
+        assert_eq!(verdict(1, |_| vec![worker(Some(u64::MAX))]), Some((45, 100)));
+        assert_eq!(verdict(1, |at| vec![worker(Some(if at == 10 { 40 } else { 60 }))]), Some((45, 39)));
     }
 
     #[test]
     fn nothing_follows_from_a_queue_that_nobody_pulls_or_from_workers_that_do_not_say() {
         assert_eq!(verdict(0, |_| vec![worker(Some(60))]), None);
         assert_eq!(verdict(1, |_| Vec::new()), None);
-        assert_eq!(verdict(1, |_| vec![worker(Some(60)), worker(None)]), Some((50, 0)));
+        assert_eq!(verdict(1, |_| vec![worker(Some(60)), worker(None)]), Some((45, 0)));
     }
 }
