@@ -8,7 +8,7 @@ use futures_util::poll;
 use jetjobs_core::lifecycle::next;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{CONTENT_TYPE, ENVELOPE, Job, Message, Record};
-use jetjobs_jetstream::{JetStream, Login, Pull, Puller, Stream};
+use jetjobs_jetstream::{Delivery, JetStream, Login, Pull, Puller, Receipt, Stream};
 use jetjobs_tests::*;
 
 const JOBS: usize = 900;
@@ -165,6 +165,27 @@ async fn a_late_ack_does_not_remove_the_job_that_has_taken_over_its_sequence() {
     api.ended(api.submit(job([Act::Succeed])).await).await;
     until("a later ack", async || inbox.next(">", 2).await.unwrap().is_none()).await;
     assert!(inbox.message(1).await.unwrap().is_some(), "{}", rig.log(worker));
+}
+
+#[tokio::test]
+async fn a_message_that_was_read_is_deleted_late_only_if_it_still_has_its_sequence() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let inbox = rig.stream("job-inbox").await;
+    let read = async || Delivery::from_stored(&inbox, inbox.message(1).await.unwrap().unwrap()).receipt;
+    let ack = async |receipt: &Receipt| until("an ack", async || receipt.ack().await.is_ok()).await;
+    api.submit(job([Act::Succeed])).await;
+    let old = read().await;
+
+    rig.wipe_broker().await;
+    api.insist(job([Act::Succeed]).keyed()).await;
+    ack(&old).await;
+    assert_eq!(rig.messages("job-inbox").await, 1);
+
+    let new = read().await;
+    until("the receipt to be old", async || !new.is_fresh()).await;
+    ack(&new).await;
+    assert_eq!(rig.messages("job-inbox").await, 0);
 }
 
 #[tokio::test]

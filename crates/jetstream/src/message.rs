@@ -6,6 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
+use tokio::time::Instant;
 
 /// A message that was read from a stream, past any consumer.
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ pub struct Stored {
     pub time: Timestamp,
     pub headers: Headers,
     pub payload: Bytes,
+    pub(crate) read_at: Instant,
 }
 
 /// A message's headers, in the form in which they came.
@@ -52,7 +54,14 @@ impl Stored {
 
     pub(crate) fn from_encoded(Encoded { subject, seq, time, hdrs, data }: Encoded) -> Option<Self> {
         let (headers, payload) = (BASE64_STANDARD.decode(hdrs).ok()?, BASE64_STANDARD.decode(data).ok()?);
-        Some(Self { subject, sequence: seq, time, headers: Headers::Block(headers), payload: payload.into() })
+        Some(Self {
+            subject,
+            sequence: seq,
+            time,
+            headers: Headers::Block(headers),
+            payload: payload.into(),
+            read_at: Instant::now(),
+        })
     }
 
     pub(crate) fn from_direct(message: Message) -> Option<Self> {
@@ -64,6 +73,7 @@ impl Stored {
             time: text(header::NATS_TIME_STAMP)?.parse().ok()?,
             payload: message.payload,
             headers: Headers::Parsed(message.headers),
+            read_at: Instant::now(),
         })
     }
 }

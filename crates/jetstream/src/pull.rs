@@ -55,17 +55,18 @@ pub struct Delivery {
 impl Delivery {
     /// Treats a message that no consumer will deliver as if one had.
     pub fn from_stored(stream: &Stream, stored: Stored) -> Self {
+        let (sequence, stored_at, read_at) = (stored.sequence, stored.stored_at(), stored.read_at);
         Self {
-            stored_at: stored.stored_at(),
+            stored_at,
             subject: stored.subject.into(),
             headers: stored.headers,
             payload: stored.payload,
-            sequence: stored.sequence,
-            follows: stored.sequence.saturating_sub(1),
+            sequence,
+            follows: sequence.saturating_sub(1),
             count: 1,
             pending: 0,
             pulled_at: Instant::now(),
-            receipt: Receipt(Source::Read(stream.clone(), stored.sequence)),
+            receipt: Receipt(Source::Read { stream: stream.clone(), sequence, stored_at, read_at }),
         }
     }
 

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use crate::link::REQUEST_TIMEOUT;
-use crate::{Error, JetStream, Result, Stream};
+use crate::{Error, JetStream, Result, Stored, Stream};
 
-/// Within this time of a pull, and on the same connection, nobody has replaced the stream and filled it again.
+/// So soon after a pull or a read, and on the same connection, nobody has replaced the stream and filled it again.
 const FRESH: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub(crate) enum Source {
     /// A consumer delivered it to a pull of that time, and takes acks on this subject.
     Delivered(JetStream, Subject, Instant),
     /// It was read at this sequence, past any consumer, so acking deletes it.
-    Read(Stream, u64),
+    Read { stream: Stream, sequence: u64, stored_at: i64, read_at: Instant },
 }
 
 /// What the subject for a delivery's acks says about it.
@@ -56,14 +56,23 @@ impl Receipt {
                 }
                 jetstream.client().publish(subject.clone(), Bytes::new()).await.map_err(Error::closed)
             }
-            Source::Read(stream, sequence) => Box::pin(stream.delete(*sequence)).await,
+            Source::Read { stream, sequence, stored_at, .. } => {
+                let is_same = |found: Stored| found.stored_at() == *stored_at;
+                if self.is_fresh() || Box::pin(stream.message(*sequence)).await?.is_some_and(is_same) {
+                    Box::pin(stream.delete(*sequence)).await?;
+                }
+                Ok(())
+            }
         }
     }
 
     /// Whether its sequence still stands for its message.
     pub fn is_fresh(&self) -> bool {
-        let Source::Delivered(jetstream, _, pulled_at) = &self.0 else { return false };
-        pulled_at.elapsed() < FRESH && jetstream.link().is_up_since(*pulled_at)
+        let (jetstream, since) = match &self.0 {
+            Source::Delivered(jetstream, _, pulled_at) => (jetstream, *pulled_at),
+            Source::Read { stream, read_at, .. } => (&stream.jetstream, *read_at),
+        };
+        since.elapsed() < FRESH && jetstream.link().is_up_since(since)
     }
 
     /// Restarts the message's lease, and waits until the consumer confirms that.
