@@ -18,6 +18,7 @@ use jetjobs_core::topology::{
     Advisories, Advisory, Connection, Consumer, ConsumerInfo, Delivery, Stored, Stream, Streams,
 };
 use jetjobs_core::{Error, Result};
+use tokio_util::sync::CancellationToken;
 
 use super::forwarder::Forwarder;
 use super::vigil::Vigil;
@@ -41,7 +42,9 @@ pub(super) struct Backstop {
 
 /// What the last search saw.
 #[derive(Default)]
-pub(super) struct Sightings {
+pub(super) struct LastSearch {
+    /// Ends when the broker goes away.
+    session: Option<CancellationToken>,
     /// By consumer, the sequence up to which nothing was in flight.
     settled: HashMap<String, u64>,
     /// By queue, for those that had jobs in flight.
@@ -135,13 +138,16 @@ impl Backstop {
     }
 
     /// Moves on the messages that a consumer has passed and no longer waits for, since advisories get lost.
-    pub(super) async fn search(&self, sightings: &mut Sightings) -> Result<()> {
+    pub(super) async fn search(&self, last: &mut LastSearch) -> Result<()> {
         // A broker that has been away may have gone back, and have given the same sequences to other jobs.
-        let session = self.forwarder.link.session();
-        session.run_until_cancelled(self.search_all(sightings)).await.unwrap_or(Ok(()))
+        if last.session.as_ref().is_some_and(CancellationToken::is_cancelled) {
+            *last = LastSearch::default();
+        }
+        let session = last.session.get_or_insert_with(|| self.forwarder.link.session()).clone();
+        session.run_until_cancelled(self.search_all(last)).await.unwrap_or(Ok(()))
     }
 
-    async fn search_all(&self, Sightings { settled, vigils }: &mut Sightings) -> Result<()> {
+    async fn search_all(&self, LastSearch { settled, vigils, .. }: &mut LastSearch) -> Result<()> {
         let mut services = vec![Consumer::collector(&self.streams), self.forwarder.consumer.clone()];
         let crowded = self.forwarder.schedule.crowded_queues().await.unwrap_or_default();
         services.extend(crowded.iter().map(|queue| Consumer::crowd(&self.streams, queue)));
@@ -178,7 +184,7 @@ impl Backstop {
         let (mut earlier, mut roll, mut outcome) = (std::mem::take(vigils), None, Ok(()));
         for (queue, info) in busy {
             let Some(mut vigil) = earlier.remove(&queue).filter(|vigil| vigil.goes_on(&info)) else {
-                vigils.insert(queue, Vigil::begin(info, self.forwarder.link.session(), time::now()));
+                vigils.insert(queue, Vigil::begin(info, time::now()));
                 continue;
             };
             let peers: &Vec<Peer> = match &roll {
@@ -188,7 +194,7 @@ impl Backstop {
             if let Some(up_to) = vigil.look(info, &queue, peers, time::now()) {
                 let requeue = |message| {
                     let (delivery, quiet_since) = (given_up(&self.inbox, message, 1), vigil.began_at);
-                    async move { self.requeue(&delivery, quiet_since).await }
+                    async move { self.requeue(&delivery, Some(quiet_since)).await }
                 };
                 outcome = outcome.and(walk(&self.inbox, &self.names.queue(&queue), up_to, requeue).await);
             }
@@ -201,7 +207,7 @@ impl Backstop {
         let (name, sequence) = (stream.name(), message.sequence);
         let delivery = given_up(stream, message, deliveries);
         if name == self.names.inbox {
-            self.requeue(&delivery, i64::MAX).await
+            self.requeue(&delivery, None).await
         } else if name == self.names.schedule {
             self.forwarder.forward(&[delivery], true).await
         } else {
@@ -212,15 +218,16 @@ impl Backstop {
     }
 
     /// A job that has started after `quiet_since` is still being delivered, and is left alone.
-    async fn requeue(&self, delivery: &Delivery, quiet_since: i64) -> Result<()> {
+    async fn requeue(&self, delivery: &Delivery, quiet_since: Option<i64>) -> Result<()> {
         let mut hop = match self.forwarder.intake.prepare(delivery).await? {
             Prepared::Diverted(hop) => hop,
             Prepared::Job(job) => {
                 // A server that is killed between an ack and its removal leaves a message whose work is done.
                 let record = self.queries.find(job.uuid(), true).await?.unwrap_or_default();
+                let has_started_since = |time| record.runs.iter().any(|run| run.started_at > time);
                 match Hop::left_over(&record, &job, delivery.count) {
                     Some(hop) => hop,
-                    None if record.runs.iter().any(|run| run.started_at > quiet_since) => return Ok(()),
+                    None if quiet_since.is_some_and(has_started_since) => return Ok(()),
                     None => Hop::put_back(*job, delivery.count),
                 }
             }

@@ -8,7 +8,7 @@ use jetjobs_core::queues::Queues;
 use jetjobs_core::retry::Condition;
 use jetjobs_core::topology::Connection;
 
-use super::backstop::{Backstop, Notices, Sightings};
+use super::backstop::{Backstop, LastSearch, Notices};
 use super::cancellations::remove_needless;
 use super::forwarder::Forwarder;
 use super::overdue;
@@ -24,8 +24,8 @@ pub(crate) fn sweep(
     let (cancels, backstop) = (connection.cancels(), Backstop::new(connection, &queues, &forwarder));
     async move {
         let Forwarder { link, streams, chain, copies, .. } = &*forwarder;
-        let (mut notices, mut sightings, mut schedule_cursor, mut cancel_cursor) =
-            (Notices::default(), Sightings::default(), 0, 0);
+        let (mut notices, mut last_search, mut schedule_cursor, mut cancel_cursor) =
+            (Notices::default(), LastSearch::default(), 0, 0);
         macro_rules! repeat {
             ($what:literal, $step:expr) => {
                 async {
@@ -44,7 +44,7 @@ pub(crate) fn sweep(
             repeat!("subjects without a consumer", backstop.cover_subjects()),
             repeat!("consumers", reconcile_consumers(&forwarder, &queues)),
             repeat!("advisories", backstop.follow_advisories(&mut notices)),
-            repeat!("exhausted messages", backstop.search(&mut sightings)),
+            repeat!("exhausted messages", backstop.search(&mut last_search)),
             repeat!("overdue schedules", overdue::forward(&forwarder, &mut schedule_cursor)),
             repeat!("cron schedules", chain.mend()),
             repeat!("cancellations", remove_needless(&cancels, copies, &mut cancel_cursor)),

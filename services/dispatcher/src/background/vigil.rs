@@ -7,7 +7,6 @@
 use jetjobs_core::model::time;
 use jetjobs_core::query::Peer;
 use jetjobs_core::topology::ConsumerInfo;
-use tokio_util::sync::CancellationToken;
 
 /// How many roll calls must follow the first lease, since a worker that is slow can miss one.
 const CALLS: u32 = 3;
@@ -15,8 +14,6 @@ const CALLS: u32 = 3;
 /// An unbroken series of looks at one consumer, all of which found the same ack floor.
 pub(super) struct Vigil {
     pub(super) began_at: i64,
-    /// A broker that has been away may have gone back.
-    session: CancellationToken,
     last: ConsumerInfo,
     /// No worker has been seen with a message up to this sequence.
     unheld_up_to: u64,
@@ -24,17 +21,14 @@ pub(super) struct Vigil {
 }
 
 impl Vigil {
-    pub(super) fn begin(info: ConsumerInfo, session: CancellationToken, now: i64) -> Self {
-        Self { began_at: now, session, unheld_up_to: info.delivered.stream_seq, last: info, calls: 0 }
+    pub(super) fn begin(info: ConsumerInfo, now: i64) -> Self {
+        Self { began_at: now, unheld_up_to: info.delivered.stream_seq, last: info, calls: 0 }
     }
 
     /// Whether it is worth another look: nothing has moved, and some message may yet turn out to be passed.
     pub(super) fn goes_on(&self, info: &ConsumerInfo) -> bool {
         let floor = |info: &ConsumerInfo| (info.created, info.done_up_to());
-        !self.session.is_cancelled()
-            && self.calls < CALLS
-            && floor(info) == floor(&self.last)
-            && info.done_up_to() < self.unheld_up_to
+        self.calls < CALLS && floor(info) == floor(&self.last) && info.done_up_to() < self.unheld_up_to
     }
 
     /// Takes in a look and the roll call after it. In the end, gives the sequence up to which all has been passed.
@@ -46,7 +40,7 @@ impl Vigil {
         let is_past_lease = time::between(self.began_at, now) > info.ack_wait();
         self.calls += u32::from(unheld.is_some() && is_served && is_past_lease);
         self.last = info;
-        (self.calls == CALLS && !self.session.is_cancelled()).then_some(self.unheld_up_to)
+        (self.calls == CALLS).then_some(self.unheld_up_to)
     }
 }
 
@@ -72,7 +66,7 @@ mod tests {
 
     /// The first verdict of twenty looks that are five seconds apart, with its time.
     fn verdict(num_waiting: u64, peers: impl Fn(i64) -> Vec<Peer>) -> Option<(i64, u64)> {
-        let mut vigil = Vigil::begin(info(num_waiting), CancellationToken::new(), 0);
+        let mut vigil = Vigil::begin(info(num_waiting), 0);
         (5..=100)
             .step_by(5)
             .find_map(|at| Some((at, vigil.look(info(num_waiting), "q", &peers(at), at * SECOND)?)))
