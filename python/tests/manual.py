@@ -56,6 +56,7 @@ NOT_RUN = [
     ("docs/observability.md", "docker compose", "needs Docker images"),
     ("docs/performance.md", "just bench", "needs a release build, and an idle machine"),
     ("docs/python.md", "pip install", "needs a wheel, and so a cargo build; tests/wheel.sh installs one"),
+    ("docs/reliability.md", "just chaos --s", "needs a release build, and half an hour or more"),
     ("docs/reliability.md", "cargo test", "needs a cargo build; .ci/run runs these tests"),
     ("docs/workflows.md", "```rust", "needs a cargo build; a doctest compiles it, and nothing runs it"),
 ]
