@@ -111,6 +111,28 @@ async fn they_end_even_if_the_queue_is_never_idle_and_its_ack_floor_stands_still
     assert_eq!([exhausted, long].map(|id| rig.runs_of(id).len()), [1, 1]);
 }
 
+#[tokio::test]
+async fn an_advisory_does_not_move_a_later_job_that_has_its_sequence() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let (inbox, advisories) = (rig.stream("job-inbox").await, rig.stream("job-advisories").await);
+    let give_up_on = async |sequence: u64| {
+        let subject = "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.job-inbox.queue-default";
+        let advisory = json!({"consumer": "queue-default", "stream_seq": sequence, "deliveries": 1});
+        advisories.publish(subject.into(), &[], advisory.to_string().into()).await.unwrap();
+    };
+    api.submit(job([Act::Succeed])).await;
+    // As if its message had gone when the stream went back.
+    give_up_on(2).await;
+    api.submit(job([Act::Succeed])).await;
+    rig.stop(rig.dispatcher()).await;
+    give_up_on(1).await;
+
+    rig.restart(rig.dispatcher()).await;
+    until("the later advisory to be followed", async || inbox.message(1).await.unwrap().is_none()).await;
+    assert!(inbox.message(2).await.unwrap().is_some());
+}
+
 async fn set_max_deliver(inbox: &Stream, deliveries: u32) {
     let mut info: Value = inbox.consumer_api("INFO", "queue-default", &Value::Null).await.unwrap();
     info["config"]["max_deliver"] = deliveries.into();

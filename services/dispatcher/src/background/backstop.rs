@@ -127,7 +127,9 @@ impl Backstop {
 
     async fn follow(&self, stream: &Stream, notice: &Stored) -> Result<()> {
         let Ok(advisory) = serde_json::from_slice::<Advisory>(&notice.payload) else { return Ok(()) };
-        let Some(message) = stream.message(advisory.stream_seq).await? else { return Ok(()) };
+        // A stream that has gone back may have given the sequence to a later message.
+        let message = stream.message(advisory.stream_seq).await?.filter(|it| it.time <= notice.time);
+        let Some(message) = message else { return Ok(()) };
         // A consumer that was made since has started over, and may have this message in flight.
         match stream.consumer(&advisory.consumer).await? {
             Some(consumer) if consumer.created < notice.time => {
