@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use jetjobs_collector::backup;
+use jetjobs_core::model::time;
 use jetjobs_runtime::Config;
 use jetjobs_tests::*;
 use reqwest::Method;
@@ -119,6 +120,31 @@ async fn a_restored_store_destroys_nothing_newer_and_its_replays_run(store: Stor
     assert!(api.send(Method::PATCH, "/v1/queues/held", json!({"paused": false})).await.is_success());
     rig.start(Service::recorder().set("worker.queues", "held")).await;
     assert_eq!(api.ended(newer).await.state, State::Succeeded);
+}
+
+#[tokio::test]
+async fn a_delayed_job_that_is_newer_than_a_restore_is_put_back_by_the_search_that_follows_it() {
+    let mut rig = Rig::builder().store(Store::Sqlite).start().await;
+    let api = rig.serve().await;
+    let delayed = async || {
+        let id = api.submit(job([Act::Succeed]).with("delay", "1h")).await;
+        api.reached(id, State::Scheduled).await;
+        id
+    };
+    let (older, restored_at, newer) = (delayed().await, time::now(), delayed().await);
+    let collector = rig.collectors()[0];
+    rig.stop(collector).await;
+    // As a collector leaves it that has taken over, and has not yet looked for lost jobs.
+    let gap = json!({"until": restored_at, "admitted_until": restored_at, "is_audited": false});
+    let mut store = SqliteConnectOptions::new().filename(rig.store_file()).connect().await.unwrap();
+    let note = sqlx::query("REPLACE INTO facts (name, value) VALUES ('gap', ?)");
+    note.bind(gap.to_string().into_bytes()).execute(&mut store).await.unwrap();
+    rig.stream("job-schedule").await.purge(">").await.unwrap();
+
+    rig.restart(collector).await;
+    assert_eq!(api.ended(older).await.dead_reason, Some(DeadReason::Lost));
+    assert_eq!(api.job(newer).await.state, State::Scheduled);
+    until("it to be put back", async || rig.messages("job-schedule").await == 1).await;
 }
 
 /// Under the collector's permissions, with its store at `file`.

@@ -64,9 +64,9 @@ impl JobAudit {
             tracing::warn!("{}; looking for lost jobs", losses.join(", and "));
             self.epochs.renew().await?;
             self.search(&lanes, |_| Some(EVERY_JOB), NotDue::PutBack).await?;
-        } else if gap.is_some() {
-            // The broker is whole, so a job that it does not hold has ended, or was cancelled, within the gap.
-            self.search(&lanes, |_| Some(EVERY_JOB), NotDue::Lose).await?;
+        } else if let Some(gap) = &gap {
+            // The broker is whole, so a job that it does not hold may have ended, or been cancelled, within the gap.
+            self.search(&lanes, |_| Some(EVERY_JOB), NotDue::PutBackIfMadeAfter(gap.until)).await?;
         } else if !lanes.is_empty() {
             self.follow_signs(&lanes).await?;
         }

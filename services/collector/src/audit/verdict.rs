@@ -43,10 +43,20 @@ impl Nominees {
 }
 
 /// What becomes of a job that has no copy, and whose time has not come.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum NotDue {
     PutBack,
-    Lose,
+    /// The store has missed events until this time. Only a copy that was made since cannot have ended unseen.
+    PutBackIfMadeAfter(i64),
+}
+
+impl NotDue {
+    fn puts_back(self, record: &Record) -> bool {
+        match self {
+            Self::PutBack => true,
+            Self::PutBackIfMadeAfter(time) => record.job.as_ref().is_some_and(|job| job.made_at() > time),
+        }
+    }
 }
 
 /// Where a job stood. Any event changes one of these.
@@ -141,7 +151,7 @@ impl Judge {
                     continue;
                 }
                 let (now, mut change) = (time::now(), Change::begin(&mut transaction, row));
-                if change.row.record.run_at > now && not_due == NotDue::PutBack {
+                if change.row.record.run_at > now && not_due.puts_back(&change.row.record) {
                     change.put_back(&mut transaction, now);
                     put_back += 1;
                 } else {
