@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::poll;
+use futures_util::{StreamExt, poll};
 use jetjobs_core::lifecycle::next;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{CONTENT_TYPE, ENVELOPE, Job, Message, Record};
-use jetjobs_jetstream::{Delivery, JetStream, Login, Pull, Puller, Receipt, Stream};
+use jetjobs_core::query::SpentCheck;
+use jetjobs_jetstream::{Delivery, JetStream, Login, Pull, Puller, Receipt, Stream, Topic};
 use jetjobs_tests::*;
 
 const JOBS: usize = 900;
@@ -217,6 +218,32 @@ async fn a_late_ack_is_not_sent_unchecked_when_the_connection_drops_during_the_c
     assert!(ack.await.is_err());
     broker.link().flush().await;
     assert_eq!(rig.messages("job-inbox").await, 1);
+}
+
+/// After a restart the broker may hold a copy too many, which only the store can tell.
+#[tokio::test]
+async fn a_worker_that_had_given_up_on_the_store_waits_for_it_again_once_the_broker_is_back() {
+    let mut rig = Rig::builder().without_permissions().start().await;
+    rig.start(Service::dispatcher()).await;
+    let connection = rig.connection().await;
+    let (check, link) = (SpentCheck::new(connection), connection.link());
+    let (subject, copy) = (connection.names().spent(), Job::default());
+    assert_eq!(check.ask_as_of(&copy, 1).await, None);
+    let session = link.session();
+    rig.kill_node(0).await;
+    session.cancelled().await;
+    rig.restart_node(0).await;
+    until("a new connection", async || link.is_connected()).await;
+
+    let login = Login { url: rig.nats().url, ..Login::default() };
+    let collector = JetStream::connect(&login, "test").await.unwrap();
+    let questions = Topic::new(&collector, subject).listen().await.unwrap();
+    collector.link().flush().await;
+    let record = Record { job: Some(Job { step: 1, ..Job::default() }), ..Record::default() };
+    let answer = record.encode_to_vec();
+    // As a collector that has yet to catch up.
+    tokio::spawn(questions.skip(1).for_each(move |question| question.answer(answer.clone().into())));
+    assert_eq!(check.ask_as_of(&copy, 1).await, Some(record));
 }
 
 async fn forward_twice(runs_in_between: bool) -> (Rig, Api) {

@@ -4,9 +4,10 @@
 
 use std::time::Duration;
 
-use jetjobs_jetstream::{Pause, Topic};
+use jetjobs_jetstream::{Link, Pause, Topic};
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::lifecycle::is_spent;
 use crate::model::wire::{Job, Message, Record, SpentQuery};
@@ -28,16 +29,36 @@ const SILENCE_LASTS: Duration = Duration::from_secs(1);
 /// [outline](crate::lifecycle::outline). Jobs must go on running while the store is away, so it may go unanswered.
 pub struct SpentCheck {
     topic: Topic,
+    link: Link,
     /// When no collector was there, or none could catch up.
-    gave_up_at: Mutex<Option<Instant>>,
+    gave_up_at: Letdown,
     /// When one that was listening did not answer a question that needs no catching up.
-    silent_at: Mutex<Option<Instant>>,
+    silent_at: Letdown,
+}
+
+/// When a question went unanswered. It holds only for the connection on which that was put: a broker that is away
+/// tells nothing of the collectors, and it is when the broker is back that their answers matter most.
+#[derive(Default)]
+struct Letdown(Mutex<Option<(Instant, CancellationToken)>>);
+
+impl Letdown {
+    fn note(&self, session: Option<CancellationToken>) {
+        *self.0.lock() = session.map(|session| (Instant::now(), session));
+    }
+
+    fn clear(&self) {
+        self.note(None);
+    }
+
+    fn is_within(&self, age: Duration) -> bool {
+        self.0.lock().as_ref().is_some_and(|(time, session)| time.elapsed() < age && !session.is_cancelled())
+    }
 }
 
 impl SpentCheck {
     pub fn new(connection: &Connection) -> Self {
         let topic = connection.topic(connection.names().spent());
-        Self { topic, gave_up_at: Mutex::default(), silent_at: Mutex::default() }
+        Self { topic, link: connection.link(), gave_up_at: Letdown::default(), silent_at: Letdown::default() }
     }
 
     /// The job of `copy`, given every event written before this call. It is empty if no collector can say.
@@ -47,22 +68,22 @@ impl SpentCheck {
 
     /// The same, given every event written before `time`. That takes no wait once the store has come so far.
     pub async fn ask_as_of(&self, copy: &Job, time: i64) -> Option<Record> {
-        if is_within(&self.silent_at, SILENCE_LASTS) {
+        if self.silent_at.is_within(SILENCE_LASTS) {
             return None;
         }
-        let is_impatient = is_within(&self.gave_up_at, IMPATIENT_FOR);
-        let (began, mut pause) = (Instant::now(), Pause::default());
+        let is_impatient = self.gave_up_at.is_within(IMPATIENT_FOR);
+        let (began, session, mut pause) = (Instant::now(), self.session(), Pause::default());
         loop {
             let patience = match self.put(copy, time, if is_impatient { BRIEF_TRY } else { ONE_TRY }).await {
                 Ok(record) => {
-                    *self.gave_up_at.lock() = None;
+                    self.gave_up_at.clear();
                     return Some(record);
                 }
                 Err(error) if error.is_unheard() => PATIENCE_WITH_NO_COLLECTOR,
                 Err(_) => PATIENCE,
             };
             if is_impatient || began.elapsed() > patience {
-                *self.gave_up_at.lock() = Some(Instant::now());
+                self.gave_up_at.note(session);
                 // A collector that is slow or behind can still tell of an end that it has stored.
                 return self.glance(copy).await.filter(|record| is_spent(record, copy));
             }
@@ -72,13 +93,17 @@ impl SpentCheck {
 
     /// The job as the store has it just now, if a collector says so at the first try.
     pub async fn glance(&self, copy: &Job) -> Option<Record> {
-        if is_within(&self.silent_at, SILENCE_LASTS) {
+        if self.silent_at.is_within(SILENCE_LASTS) {
             return None;
         }
-        let patience = if is_within(&self.silent_at, IMPATIENT_FOR) { BRIEF_TRY } else { ONE_TRY };
-        let answer = self.put(copy, 0, patience).await;
-        *self.silent_at.lock() = answer.as_ref().is_err_and(|error| !error.is_unheard()).then(Instant::now);
+        let patience = if self.silent_at.is_within(IMPATIENT_FOR) { BRIEF_TRY } else { ONE_TRY };
+        let (session, answer) = (self.session(), self.put(copy, 0, patience).await);
+        self.silent_at.note(session.filter(|_| answer.as_ref().is_err_and(|error| !error.is_unheard())));
         answer.ok()
+    }
+
+    fn session(&self) -> Option<CancellationToken> {
+        self.link.is_connected().then(|| self.link.session())
     }
 
     async fn put(
@@ -89,11 +114,7 @@ impl SpentCheck {
     ) -> jetjobs_jetstream::Result<Record> {
         let query = SpentQuery { id: copy.id.clone(), replay: copy.replay, committed_until };
         let answer = self.topic.ask(query.encode_to_vec().into(), patience).await?;
-        *self.silent_at.lock() = None;
+        self.silent_at.clear();
         Ok(Record::decode(answer).unwrap_or_default())
     }
-}
-
-fn is_within(time: &Mutex<Option<Instant>>, age: Duration) -> bool {
-    time.lock().is_some_and(|time| time.elapsed() < age)
 }
