@@ -59,10 +59,6 @@ pub(super) fn check(history: &History, cases: &[Case], report: &mut Report) {
 
 fn check_name(name: &Name, job: &Value, names: &Names, sent: &SentWorkflow, report: &mut Report) {
     let Some(own) = name.own else { return };
-    // Only a replay has a fan-out begin anew.
-    if let Some((index, jobs)) = name.made.iter().find(|(_, jobs)| **jobs as usize > own.replays_made() + 1) {
-        own.report(report, Violation::Doubled, &format!("made {jobs} jobs for element {index}"));
-    }
     let inputs = members(&job["inputs"]).map(|(_, name)| name);
     let needs = job["after"].as_array().into_iter().flatten().chain(inputs).chain([
         &job["after"],
@@ -71,6 +67,13 @@ fn check_name(name: &Name, job: &Value, names: &Names, sent: &SentWorkflow, repo
     ]);
     let needs = Vec::from_iter(needs.filter_map(Value::as_str).map(|need| &names[need]));
     let when = job["when"].as_str().unwrap_or("succeeded");
+
+    // Only a replay has a fan-out begin anew. If that had not ended yet, only what it needs counts the replay.
+    let replays =
+        needs.iter().filter_map(|need| need.own).map(Case::replays_made).fold(own.replays_made(), usize::max);
+    if let Some((index, jobs)) = name.made.iter().find(|(_, jobs)| **jobs as usize > replays + 1) {
+        own.report(report, Violation::Doubled, &format!("made {jobs} jobs for element {index}"));
+    }
 
     for case in name.all() {
         let (Some(first), Some(last)) = (case.runs.first(), case.runs.last()) else { continue };

@@ -76,6 +76,17 @@ fn an_element_that_is_made_twice_is_found_unless_its_fan_out_was_replayed() {
 }
 
 #[test]
+fn a_fan_out_that_has_not_ended_begins_anew_once_for_each_replay_of_what_it_needs() {
+    let is_doubled = |(rounds, replays): (usize, u32)| {
+        let mut history = fanned_out(&vec![13; rounds], 0);
+        history.jobs[2..].iter_mut().flat_map(|job| &mut job.part).for_each(|part| part.name = "b".into());
+        history.jobs[0].replays = replays;
+        found(&history).contains(&Violation::Doubled)
+    };
+    assert_eq!([(2, 0), (2, 1), (3, 1)].map(is_doubled), [true, false, true]);
+}
+
+#[test]
 fn a_success_from_before_a_replay_made_the_elements_does_not_stand() {
     let is_early = |state| {
         let history = fanned_out(&[20], 1).with(|it| {
