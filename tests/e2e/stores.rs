@@ -8,8 +8,8 @@ use jetjobs_core::model::time;
 use jetjobs_runtime::Config;
 use jetjobs_tests::*;
 use reqwest::Method;
-use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
@@ -145,6 +145,31 @@ async fn a_delayed_job_that_is_newer_than_a_restore_is_put_back_by_the_search_th
     assert_eq!(api.ended(older).await.dead_reason, Some(DeadReason::Lost));
     assert_eq!(api.job(newer).await.state, State::Scheduled);
     until("it to be put back", async || rig.messages("job-schedule").await == 1).await;
+}
+
+#[tokio::test]
+async fn a_job_that_was_cancelled_after_a_backup_is_not_put_back_because_another_stream_is_new() {
+    let mut rig = Rig::builder().store(Store::Sqlite).start().await;
+    let api = rig.serve().await;
+    let cancelled = api.submit(job([Act::Succeed]).with("delay", "1h")).await;
+    api.reached(cancelled, State::Scheduled).await;
+    let mut store = SqliteConnectOptions::new().filename(rig.store_file()).connect().await.unwrap();
+    until("the collector to have seen the streams", async || {
+        let seen = sqlx::query("SELECT 1 FROM facts WHERE name = 'streams'");
+        seen.fetch_optional(&mut store).await.unwrap().is_some()
+    })
+    .await;
+    store.close().await.unwrap();
+    let backup = rig.snapshot_store().await;
+    assert!(api.cancel(cancelled).await.is_success());
+    rig.emptied("job-schedule").await;
+    api.reached(cancelled, State::Cancelled).await;
+    rig.store_noted_since(backup.taken_at).await;
+    rig.delete_stream("job-inbox").await;
+
+    rig.restore_store(&backup).await;
+    assert_eq!(api.ended(cancelled).await.dead_reason, Some(DeadReason::Lost));
+    assert_eq!(rig.messages("job-schedule").await, 0);
 }
 
 /// Under the collector's permissions, with its store at `file`.

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::identities::Sightings;
 use super::suspicion::{Age, Horizons, Number, Shortfall};
-use super::verdict::{Judge, Nominees, NotDue};
+use super::verdict::{Judge, Nominees};
 use crate::shared::Shared;
 use crate::store::{Cursor, Gap, Lane};
 
@@ -31,6 +31,7 @@ pub struct JobAudit {
     copies: Copies,
     epochs: Epochs,
     streams: [Stream; 4],
+    schedule: String,
     age: Age,
     number: Number,
     judge: Judge,
@@ -43,6 +44,7 @@ impl JobAudit {
             copies: Copies::new(connection),
             epochs: Epochs::new(connection),
             streams: [connection.inbox(), connection.schedule(), connection.results(), connection.held()],
+            schedule: connection.names().schedule.clone(),
             age: Age::default(),
             number: Number::default(),
             judge: Judge::new(connection, shared),
@@ -61,12 +63,14 @@ impl JobAudit {
         lanes.retain(|lane| !lane.at_gate);
 
         if !losses.is_empty() {
-            tracing::warn!("{}; looking for lost jobs", losses.join(", and "));
+            let sentences = Vec::from_iter(losses.values().map(String::as_str));
+            tracing::warn!("{}; looking for lost jobs", sentences.join(", and "));
             self.epochs.renew().await?;
-            self.search(&lanes, |_| Some(EVERY_JOB), NotDue::PutBack).await?;
-        } else if let Some(gap) = &gap {
-            // The broker is whole, so a job that it does not hold may have ended, or been cancelled, within the gap.
-            self.search(&lanes, |_| Some(EVERY_JOB), NotDue::PutBackIfMadeAfter(gap.until)).await?;
+        }
+        if !losses.is_empty() || gap.is_some() {
+            // A delayed job that is missing from a whole schedule may have been cancelled within the gap.
+            let unseen = gap.as_ref().filter(|_| !losses.contains_key(&self.schedule));
+            self.search(&lanes, |_| Some(EVERY_JOB), unseen.map(|gap| gap.until)).await?;
         } else if !lanes.is_empty() {
             self.follow_signs(&lanes).await?;
         }
@@ -101,12 +105,12 @@ impl JobAudit {
         if self.number.is_suspect(shortfall.messages) {
             let may_lack = |lane: &Lane| lane.is_waiting() || shortfall.queues.contains(&lane.queue);
             let began = Instant::now();
-            if self.search(lanes, |lane| may_lack(lane).then_some(EVERY_JOB), NotDue::PutBack).await? == 0 {
+            if self.search(lanes, |lane| may_lack(lane).then_some(EVERY_JOB), None).await? == 0 {
                 self.number.searched_in_vain(began.elapsed());
             }
         } else {
             let suspects = self.age.suspects(store, lanes, &horizons).await?;
-            self.search(lanes, |lane| suspects.get(&lane.queue).copied(), NotDue::PutBack).await?;
+            self.search(lanes, |lane| suspects.get(&lane.queue).copied(), None).await?;
         }
         Ok(())
     }
@@ -116,7 +120,7 @@ impl JobAudit {
         &self,
         lanes: &[Lane],
         horizon: impl Fn(&Lane) -> Option<i64>,
-        not_due: NotDue,
+        unseen_until: Option<i64>,
     ) -> Result<usize> {
         let (mut nominees, mut missing) = (Nominees::default(), 0);
         for lane in lanes {
@@ -128,10 +132,10 @@ impl JobAudit {
                 }
                 nominees.add(&lane.queue, page, horizon != EVERY_JOB);
                 if nominees.len() >= MOST_NOMINEES {
-                    missing += self.judge.judge(std::mem::take(&mut nominees), not_due).await?;
+                    missing += self.judge.judge(std::mem::take(&mut nominees), unseen_until).await?;
                 }
             }
         }
-        Ok(missing + self.judge.judge(nominees, not_due).await?)
+        Ok(missing + self.judge.judge(nominees, unseen_until).await?)
     }
 }

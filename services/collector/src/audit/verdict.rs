@@ -42,23 +42,6 @@ impl Nominees {
     }
 }
 
-/// What becomes of a job that has no copy, and whose time has not come.
-#[derive(Clone, Copy)]
-pub enum NotDue {
-    PutBack,
-    /// The store has missed events until this time. Only a copy that was made since cannot have ended unseen.
-    PutBackIfMadeAfter(i64),
-}
-
-impl NotDue {
-    fn puts_back(self, record: &Record) -> bool {
-        match self {
-            Self::PutBack => true,
-            Self::PutBackIfMadeAfter(time) => record.job.as_ref().is_some_and(|job| job.made_at() > time),
-        }
-    }
-}
-
 /// Where a job stood. Any event changes one of these.
 #[derive(PartialEq)]
 struct Standing {
@@ -78,11 +61,12 @@ impl Judge {
         Self { shared: Arc::clone(shared), copies, roster }
     }
 
-    /// Says how many had no copy.
+    /// Says how many had no copy. One that is not due yet is put back, unless it was made by `unseen_until`: the
+    /// store has missed events until then, and so perhaps its end.
     pub async fn judge(
         &self,
         Nominees { mut jobs, queues, mut too_quiet }: Nominees,
-        not_due: NotDue,
+        unseen_until: Option<i64>,
     ) -> Result<usize> {
         if jobs.is_empty() {
             return Ok(0);
@@ -101,7 +85,7 @@ impl Judge {
         }
         too_quiet.retain(|id| !missing.contains_key(id));
         self.note_found(&too_quiet).await?;
-        self.settle(&missing, not_due).await
+        self.settle(&missing, unseen_until).await
     }
 
     /// Those of `jobs` that have not ended and that no worker is running. A worker can finish a job without its message.
@@ -140,7 +124,7 @@ impl Judge {
     }
 
     /// Acts on those that nothing has been heard of since they were nominated, and says how many they were.
-    async fn settle(&self, missing: &HashMap<Uuid, Standing>, not_due: NotDue) -> Result<usize> {
+    async fn settle(&self, missing: &HashMap<Uuid, Standing>, unseen_until: Option<i64>) -> Result<usize> {
         let mut all = Vec::from_iter(missing.keys().copied());
         all.sort_unstable();
         let (mut lost, mut put_back) = (0, 0);
@@ -151,7 +135,9 @@ impl Judge {
                     continue;
                 }
                 let (now, mut change) = (time::now(), Change::begin(&mut transaction, row));
-                if change.row.record.run_at > now && not_due.puts_back(&change.row.record) {
+                let record = &change.row.record;
+                let may_have_ended = |time| record.job.as_ref().is_none_or(|job| job.made_at() <= time);
+                if record.run_at > now && !unseen_until.is_some_and(may_have_ended) {
                     change.put_back(&mut transaction, now);
                     put_back += 1;
                 } else {
