@@ -31,7 +31,7 @@ pub struct Link {
 #[derive(Debug, Default)]
 struct Session {
     ended: CancellationToken,
-    /// When the one before it ended.
+    /// When it connected, or until then when the one before it ended. The first has no such time.
     since: Option<Instant>,
 }
 
@@ -66,8 +66,8 @@ impl Link {
         self.session.lock().ended.clone()
     }
 
-    /// Whether the connection is up, and has not dropped since `time`.
-    pub(crate) fn is_up_since(&self, time: Instant) -> bool {
+    /// Whether the connection is up, and has been ever since `time`.
+    pub fn is_up_since(&self, time: Instant) -> bool {
         self.is_connected() && self.session.lock().since.is_none_or(|since| since < time)
     }
 
@@ -132,7 +132,10 @@ fn observe(event: &Event, session: &Mutex<Session>, denials: &Denials) {
             last.ended.cancel();
             denials.forget();
         }
-        Event::Connected if session.lock().since.is_some() => tracing::info!("connected to NATS again"),
+        Event::Connected if session.lock().since.is_some() => {
+            session.lock().since = Some(Instant::now());
+            tracing::info!("connected to NATS again");
+        }
         Event::ServerError(error) => {
             denials.hear(&error.to_string());
             tracing::warn!(%error, "NATS reports an error");

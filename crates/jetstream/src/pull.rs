@@ -65,7 +65,7 @@ impl Delivery {
             follows: sequence.saturating_sub(1),
             count: 1,
             pending: 0,
-            pulled_at: Instant::now(),
+            pulled_at: read_at,
             receipt: Receipt(Source::Read { stream: stream.clone(), sequence, stored_at, read_at }),
         }
     }

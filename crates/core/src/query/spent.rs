@@ -7,7 +7,6 @@ use std::time::Duration;
 use jetjobs_jetstream::{Link, Pause, Topic};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use crate::lifecycle::is_spent;
 use crate::model::wire::{Job, Message, Record, SpentQuery};
@@ -31,34 +30,15 @@ pub struct SpentCheck {
     topic: Topic,
     link: Link,
     /// When no collector was there, or none could catch up.
-    gave_up_at: Letdown,
+    gave_up_at: Mutex<Option<Instant>>,
     /// When one that was listening did not answer a question that needs no catching up.
-    silent_at: Letdown,
-}
-
-/// When a question went unanswered. It holds only for the connection on which that was put: a broker that is away
-/// tells nothing of the collectors, and it is when the broker is back that their answers matter most.
-#[derive(Default)]
-struct Letdown(Mutex<Option<(Instant, CancellationToken)>>);
-
-impl Letdown {
-    fn note(&self, session: Option<CancellationToken>) {
-        *self.0.lock() = session.map(|session| (Instant::now(), session));
-    }
-
-    fn clear(&self) {
-        self.note(None);
-    }
-
-    fn is_within(&self, age: Duration) -> bool {
-        self.0.lock().as_ref().is_some_and(|(time, session)| time.elapsed() < age && !session.is_cancelled())
-    }
+    silent_at: Mutex<Option<Instant>>,
 }
 
 impl SpentCheck {
     pub fn new(connection: &Connection) -> Self {
         let topic = connection.topic(connection.names().spent());
-        Self { topic, link: connection.link(), gave_up_at: Letdown::default(), silent_at: Letdown::default() }
+        Self { topic, link: connection.link(), gave_up_at: Mutex::default(), silent_at: Mutex::default() }
     }
 
     /// The job of `copy`, given every event written before this call. It is empty if no collector can say.
@@ -68,22 +48,22 @@ impl SpentCheck {
 
     /// The same, given every event written before `time`. That takes no wait once the store has come so far.
     pub async fn ask_as_of(&self, copy: &Job, time: i64) -> Option<Record> {
-        if self.silent_at.is_within(SILENCE_LASTS) {
+        if self.is_within(&self.silent_at, SILENCE_LASTS) {
             return None;
         }
-        let is_impatient = self.gave_up_at.is_within(IMPATIENT_FOR);
-        let (began, session, mut pause) = (Instant::now(), self.session(), Pause::default());
+        let is_impatient = self.is_within(&self.gave_up_at, IMPATIENT_FOR);
+        let (began, mut pause) = (Instant::now(), Pause::default());
         loop {
             let patience = match self.put(copy, time, if is_impatient { BRIEF_TRY } else { ONE_TRY }).await {
                 Ok(record) => {
-                    self.gave_up_at.clear();
+                    *self.gave_up_at.lock() = None;
                     return Some(record);
                 }
                 Err(error) if error.is_unheard() => PATIENCE_WITH_NO_COLLECTOR,
                 Err(_) => PATIENCE,
             };
             if is_impatient || began.elapsed() > patience {
-                self.gave_up_at.note(session);
+                *self.gave_up_at.lock() = self.link.is_up_since(began).then(Instant::now);
                 // A collector that is slow or behind can still tell of an end that it has stored.
                 return self.glance(copy).await.filter(|record| is_spent(record, copy));
             }
@@ -93,17 +73,21 @@ impl SpentCheck {
 
     /// The job as the store has it just now, if a collector says so at the first try.
     pub async fn glance(&self, copy: &Job) -> Option<Record> {
-        if self.silent_at.is_within(SILENCE_LASTS) {
+        if self.is_within(&self.silent_at, SILENCE_LASTS) {
             return None;
         }
-        let patience = if self.silent_at.is_within(IMPATIENT_FOR) { BRIEF_TRY } else { ONE_TRY };
-        let (session, answer) = (self.session(), self.put(copy, 0, patience).await);
-        self.silent_at.note(session.filter(|_| answer.as_ref().is_err_and(|error| !error.is_unheard())));
+        let patience = if self.is_within(&self.silent_at, IMPATIENT_FOR) { BRIEF_TRY } else { ONE_TRY };
+        let (began, answer) = (Instant::now(), self.put(copy, 0, patience).await);
+        let is_silent =
+            answer.as_ref().is_err_and(|error| !error.is_unheard()) && self.link.is_up_since(began);
+        *self.silent_at.lock() = is_silent.then(Instant::now);
         answer.ok()
     }
 
-    fn session(&self) -> Option<CancellationToken> {
-        self.link.is_connected().then(|| self.link.session())
+    /// A missing answer counts only on the connection that waited for it: a broker that is away tells nothing of the
+    /// collectors, and it is when the broker is back that their answers matter most.
+    fn is_within(&self, time: &Mutex<Option<Instant>>, age: Duration) -> bool {
+        time.lock().is_some_and(|time| time.elapsed() < age && self.link.is_up_since(time))
     }
 
     async fn put(
@@ -114,7 +98,7 @@ impl SpentCheck {
     ) -> jetjobs_jetstream::Result<Record> {
         let query = SpentQuery { id: copy.id.clone(), replay: copy.replay, committed_until };
         let answer = self.topic.ask(query.encode_to_vec().into(), patience).await?;
-        self.silent_at.clear();
+        *self.silent_at.lock() = None;
         Ok(Record::decode(answer).unwrap_or_default())
     }
 }
