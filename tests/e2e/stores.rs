@@ -148,7 +148,7 @@ async fn a_delayed_job_that_is_newer_than_a_restore_is_put_back_by_the_search_th
 }
 
 #[tokio::test]
-async fn a_job_that_was_cancelled_after_a_backup_is_not_put_back_because_another_stream_is_new() {
+async fn a_job_that_was_cancelled_after_a_backup_is_not_put_back_because_the_schedule_is_new() {
     let mut rig = Rig::builder().store(Store::Sqlite).start().await;
     let api = rig.serve().await;
     let cancelled = api.submit(job([Act::Succeed]).with("delay", "1h")).await;
@@ -165,7 +165,7 @@ async fn a_job_that_was_cancelled_after_a_backup_is_not_put_back_because_another
     rig.emptied("job-schedule").await;
     api.reached(cancelled, State::Cancelled).await;
     rig.store_noted_since(backup.taken_at).await;
-    rig.delete_stream("job-inbox").await;
+    rig.delete_stream("job-schedule").await;
 
     rig.restore_store(&backup).await;
     assert_eq!(api.ended(cancelled).await.dead_reason, Some(DeadReason::Lost));

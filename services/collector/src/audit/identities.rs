@@ -34,18 +34,19 @@ impl Sightings {
         Ok(Self(sightings))
     }
 
-    /// The streams that have lost messages since `earlier`, each with a sentence that says how.
-    pub fn losses_since(&self, earlier: &Self) -> BTreeMap<String, String> {
+    /// A sentence for each stream that has lost messages since `earlier`.
+    pub fn losses_since(&self, earlier: &Self) -> Vec<String> {
         let loss = |(name, now): (&String, &Sighting)| {
             let Sighting { created_at, last_sequence } = *earlier.0.get(name)?;
-            let how = if now.created_at != created_at {
-                "been deleted and made anew".to_owned()
-            } else if now.last_sequence < last_sequence {
-                format!("gone back from sequence {last_sequence} to {}", now.last_sequence)
-            } else {
-                return None;
-            };
-            Some((name.clone(), format!("the stream {name} has {how}")))
+            if now.created_at != created_at {
+                return Some(format!("the stream {name} has been deleted and made anew"));
+            }
+            (now.last_sequence < last_sequence).then(|| {
+                format!(
+                    "the stream {name} has gone back from sequence {last_sequence} to {}",
+                    now.last_sequence
+                )
+            })
         };
         self.0.iter().filter_map(loss).collect()
     }

@@ -31,7 +31,6 @@ pub struct JobAudit {
     copies: Copies,
     epochs: Epochs,
     streams: [Stream; 4],
-    schedule: String,
     age: Age,
     number: Number,
     judge: Judge,
@@ -44,7 +43,6 @@ impl JobAudit {
             copies: Copies::new(connection),
             epochs: Epochs::new(connection),
             streams: [connection.inbox(), connection.schedule(), connection.results(), connection.held()],
-            schedule: connection.names().schedule.clone(),
             age: Age::default(),
             number: Number::default(),
             judge: Judge::new(connection, shared),
@@ -63,14 +61,11 @@ impl JobAudit {
         lanes.retain(|lane| !lane.at_gate);
 
         if !losses.is_empty() {
-            let sentences = Vec::from_iter(losses.values().map(String::as_str));
-            tracing::warn!("{}; looking for lost jobs", sentences.join(", and "));
+            tracing::warn!("{}; looking for lost jobs", losses.join(", and "));
             self.epochs.renew().await?;
         }
         if !losses.is_empty() || gap.is_some() {
-            // A delayed job that is missing from a whole schedule may have been cancelled within the gap.
-            let unseen = gap.as_ref().filter(|_| !losses.contains_key(&self.schedule));
-            self.search(&lanes, |_| Some(EVERY_JOB), unseen.map(|gap| gap.until)).await?;
+            self.search(&lanes, |_| Some(EVERY_JOB), gap.as_ref().map(|gap| gap.until)).await?;
         } else if !lanes.is_empty() {
             self.follow_signs(&lanes).await?;
         }
