@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
+use jetjobs_core::query::Roster;
 use jetjobs_jetstream::{Pull, Puller};
 use jetjobs_tests::*;
 use tokio::time::sleep;
@@ -177,4 +178,30 @@ async fn a_message_that_comes_after_its_pull_has_ended_gets_no_fresh_lease() {
     let arrived_by = tokio::time::Instant::now();
     puller.pull(pull, |delivery| asked_at.push(delivery.pulled_at)).await.unwrap();
     assert!(matches!(asked_at[..], [at] if at < arrived_by), "{asked_at:?}");
+}
+
+#[tokio::test]
+async fn a_job_that_a_stalled_worker_was_putting_back_runs_once() {
+    let mut rig = Rig::builder().set("queues.default.lease", "1s").start().await;
+    let api = rig.serve().await;
+    let stalled = rig.start(Service::recorder().proxied().set("worker.memory", "1MiB")).await;
+    let large = || job([Act::AwaitLatch]).sized(700_000);
+    rig.started(api.submit(large()).await, 1).await;
+    let waiting = api.submit(large()).await;
+    let roster = Roster::new(rig.connection().await);
+    until("it to wait in the worker's hands", async || {
+        let peer = roster.roll_call().await.unwrap().next().await;
+        peer.is_some_and(|peer| peer.contested.contains(&2))
+    })
+    .await;
+
+    rig.link(stalled, Link::Stalled);
+    rig.terminate(stalled);
+    rig.spawn(Service::recorder()).await;
+    rig.started(waiting, 1).await;
+    rig.link(stalled, Link::Open);
+    rig.open_latch();
+    rig.exited(stalled).await;
+    rig.verify().await;
+    assert_eq!(rig.runs_of(waiting).len(), 1);
 }

@@ -60,6 +60,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> anyhow::Result<
         .handle(act)
         .handle_batch(BATCH_SIZE, GLANCE, act_together)
         .concurrency(config.worker.concurrency)
+        .memory(config.worker.memory.0)
         .shutdown_grace(config.worker.shutdown_grace.0);
     let worker =
         config.worker.queues.iter().fold(worker, |worker, queue| worker.queue(&queue.name, queue.weight));

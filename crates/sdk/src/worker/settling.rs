@@ -9,7 +9,7 @@ use jetjobs_core::model::wire::{self, Event, Job, MAX_ERROR_BYTES, Message, Outc
 use jetjobs_core::model::{info, time};
 use jetjobs_core::retry::{Pause, persist};
 use jetjobs_core::topology::Headers;
-use jetjobs_core::{Result, crash, trace};
+use jetjobs_core::{Error, Result, crash, trace};
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TraceContextExt;
 use tokio::sync::OwnedSemaphorePermit;
@@ -125,10 +125,18 @@ impl InHand {
     }
 
     /// Returns a job that has not been started to its queue.
+    ///
+    /// The lease must outlast the event. Whoever got the job before that was stored may be running it, and whoever
+    /// gets it afterwards finishes the move.
     pub(super) async fn put_back(self: Box<Self>, job: Job) {
-        if self.may_start() {
-            let hop = Hop::put_back(job, self.delivery.count);
-            self.settle(hop, true).await;
+        let (mut hop, mut pause) = (Hop::put_back(job, self.delivery.count), Pause::default());
+        while self.may_start() {
+            let Some(event) = &hop.event else { return self.settle(hop, false).await };
+            crash::point("hop-before-event");
+            match self.worker.mover.record(event).await {
+                Ok(_) => hop.event = None,
+                Err(error) => Box::pin(wait_after(&error, &mut pause)).await,
+            }
         }
     }
 
@@ -151,10 +159,8 @@ impl InHand {
             let stored = self.worker.mover.store(hop).await;
             match if stored.is_ok() { self.ack(run.is_some()).await } else { stored } {
                 Ok(()) => return true,
-                Err(error) if pause.is_first() => tracing::warn!(%error, "cannot settle a job; trying again"),
-                Err(_) => {}
+                Err(error) => Box::pin(wait_after(&error, &mut pause)).await,
             }
-            Box::pin(pause.wait()).await;
         }
     }
 
@@ -228,4 +234,11 @@ impl InHand {
         span.span().set_attribute(KeyValue::new("job.outcome", outcome));
         span.span().end();
     }
+}
+
+async fn wait_after(error: &Error, pause: &mut Pause) {
+    if pause.is_first() {
+        tracing::warn!(%error, "cannot settle a job; trying again");
+    }
+    pause.wait().await;
 }
