@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::{StreamExt, poll};
+use jetjobs_core::flow::Copies;
 use jetjobs_core::lifecycle::next;
 use jetjobs_core::model::time;
 use jetjobs_core::model::wire::{CONTENT_TYPE, ENVELOPE, Job, Message, Record};
@@ -91,6 +92,23 @@ async fn a_forward_repeated_after_the_job_has_run_does_not_run_it_again() {
     let (rig, api) = forward_twice(true).await;
     assert_eq!(api.counts().await[&State::Succeeded], 1);
     assert_eq!(rig.runs().len(), 1);
+}
+
+#[tokio::test]
+async fn of_two_copies_that_are_in_doubt_together_only_the_earlier_has_a_successor() {
+    let mut rig = Rig::new().await;
+    rig.serve().await.submit(job([Act::Succeed])).await;
+    let inbox = rig.stream("job-inbox").await;
+    let stored = inbox.message(1).await.unwrap().unwrap();
+    let (since, first) = (stored.stored_at(), Job::decode(stored.payload).unwrap());
+    let second = next::put_back(&first, 1, 0, Duration::ZERO);
+    let (subject, headers) = ("jobs.inbox.default".into(), [(CONTENT_TYPE, ENVELOPE)]);
+    inbox.publish(subject, &headers, second.encode_to_vec().into()).await.unwrap();
+
+    let copies = Copies::new(rig.connection().await);
+    for both in [[&first, &second], [&second, &first]] {
+        assert_eq!(copies.with_successor(&both, since).await.unwrap(), std::slice::from_ref(&first));
+    }
 }
 
 #[tokio::test]

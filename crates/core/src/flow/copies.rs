@@ -1,10 +1,9 @@
 //! Is any copy of a job left?
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::try_join_all;
 use uuid::Uuid;
 
@@ -140,17 +139,18 @@ impl Copies {
         Ok(self.oldest_in(queue).await?.is_some_and(|oldest| oldest <= written_until))
     }
 
-    /// The ids of those of `jobs` that a later copy follows. None was stored before `since`, by the broker's clock.
+    /// Those of `jobs` that a later copy follows, which may be another of them. None was stored before `since`, by
+    /// the broker's clock.
     ///
     /// It reads their queues from that time on, so it is for the few jobs that a crash has left in doubt.
-    pub async fn with_successor(&self, jobs: &[&Job], since: i64) -> Result<HashSet<Bytes>> {
+    pub async fn with_successor(&self, jobs: &[&Job], since: i64) -> Result<Vec<Job>> {
         let queues = BTreeSet::from_iter(jobs.iter().map(|job| self.names.queue(&job.queue)));
         let waiting = jobs.iter().map(|job| self.names.any_waiting(job.uuid()));
         let due = BTreeSet::from_iter(jobs.iter().flat_map(|job| self.names.all_due(&job.queue)));
         let in_schedule = Vec::from_iter(waiting.chain(due));
         let since = time::timestamp(since - time::after(0, CLOCK_SKEW)).unwrap_or_default();
-        let (sought, mut found) =
-            (HashMap::<_, _>::from_iter(jobs.iter().map(|job| (&job.id, job))), HashSet::new());
+        let (mut sought, mut found) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        jobs.iter().for_each(|job| sought.entry(&job.id).or_default().push(*job));
         // A resend's second copy follows only its own kind, since it may yet be dropped.
         let follows = |copy: &Job, job: &Job| {
             (copy.replay, copy.step) > (job.replay, job.step) && (job.unclaimed || !copy.unclaimed)
@@ -160,11 +160,12 @@ impl Copies {
             for filter in filters {
                 let mut page = Vec::from_iter(stream.first_since(&filter, since).await?);
                 while let Some(last) = page.last().map(|last| last.sequence) {
-                    let copies = page.into_iter().filter_map(|message| Job::decode(message.payload).ok());
-                    let later =
-                        copies.filter(|copy| sought.get(&copy.id).is_some_and(|job| follows(copy, job)));
-                    found.extend(later.map(|copy| copy.id));
-                    if found.len() == sought.len() {
+                    for copy in page.into_iter().filter_map(|message| Job::decode(message.payload).ok()) {
+                        if let Some(others) = sought.get_mut(&copy.id) {
+                            found.extend(others.extract_if(.., |job| follows(&copy, job)).cloned());
+                        }
+                    }
+                    if found.len() == jobs.len() {
                         return Ok(found);
                     }
                     page = if last < end {

@@ -3,7 +3,6 @@
 //! The broker drops a repeated forward only for two minutes, and not across its own restart. So a job
 //! that may have been forwarded before is looked for first, in the streams and then in the store.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -66,14 +65,14 @@ impl Forwarder {
             doubtful.filter_map(|(delivery, job)| Some((delivery.stored_at, job.as_ref().ok()?))).unzip();
         let followed = match times.into_iter().min() {
             Some(since) => self.copies.with_successor(&jobs, since).await?,
-            None => HashSet::new(),
+            None => Vec::new(),
         };
         let settled = decoded.into_iter().map(|(delivery, job)| async {
             match &job {
                 // A copy leaves the streams only after its run is reported, so the store is asked second.
                 Ok(job)
                     if may_be_repeats
-                        && (followed.contains(&job.id) || is_spent(&self.spent.ask(job).await, job)) =>
+                        && (followed.contains(job) || is_spent(&self.spent.ask(job).await, job)) =>
                 {
                     Ok(delivery.receipt.ack().await?)
                 }
