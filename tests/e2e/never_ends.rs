@@ -1,12 +1,15 @@
 //! Jobs that other systems leave running, or in their stream, for ever.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use jetjobs_core::model::wire::{Message, Record};
+use futures_util::StreamExt;
+use jetjobs_core::model::wire::{CONTENT_TYPE, ENVELOPE, Message, Record};
 use jetjobs_core::topology::{Pull, Puller, Stream};
+use jetjobs_jetstream::Topic;
 use jetjobs_tests::*;
 use reqwest::Method;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 #[tokio::test]
 async fn a_job_whose_worker_is_always_killed_becomes_one_dead_letter() {
@@ -96,7 +99,7 @@ async fn they_end_even_if_the_queue_is_never_idle_and_its_ack_floor_stands_still
     // The floor then waits for the second ack, which has come already.
     taken[1].receipt.answer("+ACK".into(), PATIENCE).await.unwrap();
     inbox.purge_below("jobs.inbox.default", taken[2].sequence).await.unwrap();
-    set_max_deliver(&inbox, 1).await;
+    set_max_deliver(&inbox, "queue-default", 1).await;
     taken[2].receipt.answer("-NAK".into(), PATIENCE).await.unwrap();
     until("the server to give up", async || rig.messages("job-advisories").await == 1).await;
     rig.stream("job-advisories").await.purge(">").await.unwrap();
@@ -133,11 +136,50 @@ async fn an_advisory_does_not_move_a_later_job_that_has_its_sequence() {
     assert!(inbox.message(2).await.unwrap().is_some());
 }
 
-async fn set_max_deliver(inbox: &Stream, deliveries: u32) {
-    let mut info: Value = inbox.consumer_api("INFO", "queue-default", &Value::Null).await.unwrap();
+/// One after another, each would wait for a busy store, and a few hundred would take minutes.
+#[tokio::test]
+async fn due_jobs_that_their_consumer_has_passed_are_looked_into_together() {
+    const JOBS: usize = 3;
+    let mut rig = Rig::builder().without_permissions().start().await;
+    let dispatcher = rig.start(Service::dispatcher()).await;
+    rig.api_of(dispatcher).submit_all((0..JOBS).map(|_| job([Act::Succeed]))).await;
+    rig.stop(dispatcher).await;
+    let (inbox, schedule) = (rig.stream("job-inbox").await, rig.stream("job-schedule").await);
+    set_max_deliver(&schedule, "forwarder", 1).await;
+    for job in inbox.scan(">", 1, JOBS).await.unwrap() {
+        let (subject, headers) = ("jobs.schedule.due.job".into(), [(CONTENT_TYPE, ENVELOPE)]);
+        schedule.publish(subject, &headers, job.payload).await.unwrap();
+    }
+    exhaust(&rig, &schedule, "forwarder", JOBS).await;
+    rig.stream("job-advisories").await.purge(">").await.unwrap();
+
+    let (collector, subject) = (rig.jetstream().await, rig.connection().await.names().spent());
+    let questions = Topic::new(&collector, subject).listen().await.unwrap();
+    collector.link().flush().await;
+    rig.restart(dispatcher).await;
+    let asked = questions.take(JOBS).map(|question| question.payload.clone()).collect::<HashSet<_>>();
+    assert_eq!(timeout(PATIENCE, asked).await.unwrap().len(), JOBS);
+}
+
+async fn set_max_deliver(stream: &Stream, consumer: &str, deliveries: u32) {
+    let mut info: Value = stream.consumer_api("INFO", consumer, &Value::Null).await.unwrap();
     info["config"]["max_deliver"] = deliveries.into();
-    let update = json!({"stream_name": "job-inbox", "config": info["config"]});
-    inbox.consumer_api::<Value>("CREATE", "queue-default", &update).await.unwrap();
+    let update = json!({"stream_name": stream.name(), "config": info["config"]});
+    stream.consumer_api::<Value>("CREATE", consumer, &update).await.unwrap();
+}
+
+async fn exhaust(rig: &Rig, stream: &Stream, consumer: &str, jobs: usize) {
+    let mut puller = Puller::new(stream, consumer);
+    until("the server to give up on every job", async || {
+        let mut receipts = Vec::new();
+        let pull = Pull { messages: jobs, bytes: 0, wait: Duration::from_millis(50) };
+        let _ = puller.pull(pull, |delivery| receipts.push(delivery.receipt)).await;
+        for receipt in receipts {
+            receipt.answer("-NAK".into(), PATIENCE).await.unwrap();
+        }
+        rig.messages("job-advisories").await == jobs as u64
+    })
+    .await;
 }
 
 async fn exhaust_and_recover(loses_advisories: bool) {
@@ -150,18 +192,8 @@ async fn exhaust_and_recover(loses_advisories: bool) {
     rig.stop(rig.dispatcher()).await;
 
     let inbox = rig.stream("job-inbox").await;
-    set_max_deliver(&inbox, 2).await;
-    let mut puller = Puller::new(&inbox, "queue-default");
-    until("the server to give up on every job", async || {
-        let mut receipts = Vec::new();
-        let pull = Pull { messages: JOBS, bytes: 0, wait: Duration::from_millis(50) };
-        let _ = puller.pull(pull, |delivery| receipts.push(delivery.receipt)).await;
-        for receipt in receipts {
-            receipt.answer("-NAK".into(), PATIENCE).await.unwrap();
-        }
-        rig.messages("job-advisories").await == JOBS as u64
-    })
-    .await;
+    set_max_deliver(&inbox, "queue-default", 2).await;
+    exhaust(&rig, &inbox, "queue-default", JOBS).await;
     assert_eq!(rig.messages("job-inbox").await, JOBS as u64);
     if loses_advisories {
         rig.stream("job-advisories").await.purge(">").await.unwrap();

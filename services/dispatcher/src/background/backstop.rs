@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use jetjobs_core::flow::{Hop, Prepared};
 use jetjobs_core::model::names::{Names, check_name};
 use jetjobs_core::model::time;
@@ -25,6 +26,8 @@ use super::vigil::Vigil;
 
 /// One step moves at most this many messages, so that the sweep's other steps get their turn.
 const MOVES_PER_SWEEP: usize = 2000;
+/// So many are moved together, since each move waits for the store to catch up.
+const PAGE: usize = 100;
 /// After this many have failed, the trouble is hardly with the messages, and the rest wait for the next sweep.
 const MOST_FAILURES: usize = 16;
 /// Long, since a worker that is not heard seems to hold nothing.
@@ -96,7 +99,7 @@ impl Backstop {
             }
             self.forwarder.reject(&Delivery::from_stored(&self.inbox, message), reason).await
         };
-        walk(&self.inbox, subject, u64::MAX, reject).await
+        walk(&self.inbox, subject, u64::MAX, |page| for_all(page, reject)).await
     }
 
     /// Moves on the messages that advisories name. This works however busy the consumer is.
@@ -133,7 +136,7 @@ impl Backstop {
         // A consumer that was made since has started over, and may have this message in flight.
         match stream.consumer(&advisory.consumer).await? {
             Some(consumer) if consumer.created < notice.time => {
-                self.move_on(stream, message, advisory.deliveries).await
+                self.move_on(stream, vec![message], advisory.deliveries).await
             }
             _ => Ok(()),
         }
@@ -174,7 +177,7 @@ impl Backstop {
         // It takes two searches, because a message that was just acked is not removed at once.
         let now = info.done_up_to();
         let up_to = settled.insert(info.name.clone(), now).unwrap_or(0).min(now);
-        let move_on = |message| self.move_on(&consumer.stream, message, 1);
+        let move_on = |page| self.move_on(&consumer.stream, page, 1);
         walk(&consumer.stream, &consumer.filter, up_to, move_on).await.and(Ok(Some(info)))
     }
 
@@ -194,10 +197,9 @@ impl Backstop {
                 None => roll.insert(self.roster.answers_within(ROLL_CALL).await?.collect().await),
             };
             if let Some(up_to) = vigil.look(info, &queue, peers, time::now()) {
-                let requeue = |message| {
-                    let (delivery, quiet_since) = (given_up(&self.inbox, message, 1), vigil.began_at);
-                    async move { self.requeue(&delivery, Some(quiet_since)).await }
-                };
+                let quiet_since = Some(vigil.began_at);
+                let requeue =
+                    |page| for_all(page, move |it| self.requeue(given_up(&self.inbox, it, 1), quiet_since));
                 outcome = outcome.and(walk(&self.inbox, &self.names.queue(&queue), up_to, requeue).await);
             }
             vigils.insert(queue, vigil);
@@ -205,23 +207,21 @@ impl Backstop {
         outcome
     }
 
-    async fn move_on(&self, stream: &Stream, message: Stored, deliveries: u32) -> Result<()> {
-        let (name, sequence) = (stream.name(), message.sequence);
-        let delivery = given_up(stream, message, deliveries);
-        if name == self.names.inbox {
-            self.requeue(&delivery, None).await
-        } else if name == self.names.schedule {
-            self.forwarder.forward(&[delivery], true).await
+    async fn move_on(&self, stream: &Stream, messages: Vec<Stored>, deliveries: u32) -> Result<()> {
+        let passed =
+            Vec::from_iter(messages.into_iter().map(|message| given_up(stream, message, deliveries)));
+        if stream.name() == self.names.inbox {
+            for_all(passed, |delivery| self.requeue(delivery, None)).await
+        } else if stream.name() == self.names.schedule {
+            self.forwarder.forward(&passed, true).await
         } else {
-            let id = format!("again.{sequence}");
-            stream.publish(delivery.subject.to_string(), &[("Nats-Msg-Id", &id)], delivery.payload).await?;
-            Ok(delivery.receipt.ack().await?)
+            for_all(passed, |delivery| publish_again(stream, delivery)).await
         }
     }
 
     /// A job that has started after `quiet_since` is still being delivered, and is left alone.
-    async fn requeue(&self, delivery: &Delivery, quiet_since: Option<i64>) -> Result<()> {
-        let mut hop = match self.forwarder.intake.prepare(delivery).await? {
+    async fn requeue(&self, delivery: Delivery, quiet_since: Option<i64>) -> Result<()> {
+        let mut hop = match self.forwarder.intake.prepare(&delivery).await? {
             Prepared::Diverted(hop) => hop,
             Prepared::Job(job) => {
                 // A server that is killed between an ack and its removal leaves a message whose work is done.
@@ -249,20 +249,38 @@ fn given_up(stream: &Stream, message: Stored, deliveries: u32) -> Delivery {
     Delivery { count: deliveries.saturating_add(1), ..Delivery::from_stored(stream, message) }
 }
 
-/// Calls `each` with the messages that match `filter`, up to a sequence. One that fails keeps none from its turn.
-async fn walk<F>(stream: &Stream, filter: &str, up_to: u64, each: impl Fn(Stored) -> F) -> Result<()>
+async fn publish_again(stream: &Stream, delivery: Delivery) -> Result<()> {
+    let id = format!("again.{}", delivery.sequence);
+    stream.publish(delivery.subject.to_string(), &[("Nats-Msg-Id", &id)], delivery.payload).await?;
+    Ok(delivery.receipt.ack().await?)
+}
+
+/// Calls `each` with all of `items` at once. One that fails stops no other.
+async fn for_all<T, F>(items: Vec<T>, each: impl Fn(T) -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    join_all(Vec::from_iter(items.into_iter().map(each))).await.into_iter().collect()
+}
+
+/// Calls `each` with pages of the messages that match `filter`, up to a sequence. One that fails stops no other.
+async fn walk<F>(stream: &Stream, filter: &str, up_to: u64, each: impl Fn(Vec<Stored>) -> F) -> Result<()>
 where
     F: Future<Output = Result<()>>,
 {
     let (mut sequence, mut failures) = (1, Vec::new());
-    for _ in 0..MOVES_PER_SWEEP {
-        let message = stream.next(filter, sequence).await?;
-        let Some(message) = message.filter(|it| it.sequence <= up_to && failures.len() < MOST_FAILURES)
-        else {
+    for _ in 0..MOVES_PER_SWEEP / PAGE {
+        let mut page = Vec::new();
+        while page.len() < PAGE
+            && let Some(message) = stream.next(filter, sequence).await?.filter(|it| it.sequence <= up_to)
+        {
+            sequence = message.sequence + 1;
+            page.push(message);
+        }
+        if page.is_empty() || failures.len() >= MOST_FAILURES {
             break;
-        };
-        sequence = message.sequence + 1;
-        failures.extend(each(message).await.err());
+        }
+        failures.extend(each(page).await.err());
     }
     failures.pop().map_or(Ok(()), Err)
 }
