@@ -15,6 +15,7 @@ on_both_stores!(
     a_store_that_goes_back_runs_no_job_again_by_itself,
     a_resend_of_what_the_store_has_forgotten_runs_nothing_again,
     a_forgotten_replay_goes_on_as_it_was_asked_for,
+    a_forgotten_replay_waits_to_hear_of_all_the_jobs_that_it_sent,
 );
 
 async fn words_are_counted_right_while_everything_is_killed(store: Store) {
@@ -165,6 +166,42 @@ async fn a_forgotten_replay_goes_on_as_it_was_asked_for(store: Store) {
         let workflow = api.workflow_ended(id).await;
         assert_eq!((workflow.state, runs(&rig, &workflow)), (State::Succeeded, expected.into()));
     }
+}
+
+async fn a_forgotten_replay_waits_to_hear_of_all_the_jobs_that_it_sent(store: Store) {
+    let mut rig = Rig::builder().store(store).start().await;
+    let (api, worker) = (rig.serve().await, rig.start(Service::recorder()).await);
+    let inputs = json!({"early": "early", "late": "late"});
+    let jobs = json!({
+        "early": part([Act::FailForGood, Act::Succeed], json!({})),
+        "late": part([Act::FailForGood, Act::AwaitLatch], json!({})),
+        "join": part([Act::Succeed], json!({"inputs": inputs})),
+        "report": part([Act::Succeed], json!({"inputs": inputs, "when": "ended"})),
+    });
+    let id = api.submit_workflow(jobs).await;
+    api.workflow_ended(id).await;
+    rig.stop(worker).await;
+    let snapshot = rig.snapshot_store().await;
+    api.replay_workflow(id).await;
+    until("the replay to be sent", async || rig.messages("job-inbox").await == 2).await;
+    rig.store_noted_since(snapshot.taken_at).await;
+    for collector in rig.collectors() {
+        rig.stop(collector).await;
+    }
+
+    // More comes between the two ends than fits into one transaction.
+    api.submit_all((0..60).map(|_| job([Act::Return(100_000)]))).await;
+    rig.restart(worker).await;
+    until("all but one job to end", async || rig.messages("job-inbox").await == 1).await;
+    rig.open_latch();
+    rig.emptied("job-inbox").await;
+    rig.restore_store(&snapshot).await;
+
+    let workflow = api.workflow_ended(id).await;
+    let report = api.ended(workflow.jobs["report"].id).await;
+    let told: Value = serde_json::from_str(report.payload.as_ref().unwrap().get()).unwrap();
+    assert_eq!((workflow.state, &told["late"]["state"]), (State::Succeeded, &json!("succeeded")));
+    assert_eq!(api.ended(workflow.jobs["join"].id).await.replays, 1);
 }
 
 async fn a_resend_of_what_the_store_has_forgotten_runs_nothing_again(store: Store) {

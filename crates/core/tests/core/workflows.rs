@@ -266,8 +266,8 @@ fn is_redone_after(heard: &[(Address, Mark)]) -> bool {
         let notice = Notice { workflow: id, job: address.id(id), mark: *mark, redone: 1 };
         course.carry_on(notice);
         course.note(notice);
+        course.review(0);
     }
-    course.set(b, Mark::Succeeded);
     course.review(9).iter().any(|task| (task.job, &task.work) == (b, &Work::Replay))
 }
 
@@ -276,5 +276,7 @@ fn a_forgotten_replay_redoes_only_what_cannot_have_run_since() {
     let [first, second] = [0, 1].map(|index| Address::Element { round: 1, position: 0, index });
     assert!(is_redone_after(&[(first, Mark::Dead), (second, Mark::Queued)]));
     assert!(!is_redone_after(&[(first, Mark::Dead), (second, Mark::Dead)]));
-    assert!(!is_redone_after(&[(Address::Named(1), Mark::Queued), (first, Mark::Succeeded)]));
+    let b = Address::Named(1);
+    assert!(!is_redone_after(&[(b, Mark::Queued), (first, Mark::Succeeded), (b, Mark::Succeeded)]));
+    assert!(!is_redone_after(&[(first, Mark::Succeeded), (b, Mark::Succeeded)]));
 }

@@ -27,7 +27,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::retention::Retention;
 use crate::shared::Shared;
-use crate::store::Gap;
 
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
 const LONGEST_REST: Duration = Duration::from_millis(25);
@@ -110,13 +109,14 @@ impl Ingest {
     }
 
     async fn prepare(&self) -> Result<(), Error> {
-        let Shared { store, backlog, .. } = &*self.storing.shared;
+        let Shared { keeper, backlog, .. } = &*self.storing.shared;
         self.consumer.reconcile().await?;
         // A store that has gone back may learn only from `job-results` of a job that holds its key, so new jobs come after those.
-        if self.arrivals.is_some() && store.fact().await?.is_some_and(|gap: Gap| !gap.is_audited) {
+        if self.arrivals.is_some() && *keeper.is_catching_up.borrow() {
             backlog.results.catch_up().await.map_err(|cause| {
                 Error::Unavailable(format!("a store that has gone back reads job-results first: {cause}"))
             })?;
+            keeper.is_catching_up.send_replace(false);
         }
         Ok(())
     }

@@ -68,6 +68,10 @@ impl Course {
         let Some((address, known)) = self.find(job) else { return };
         let (Address::Named(position) | Address::Element { position, .. }) = address;
         let node = &mut self.workflow.nodes[position];
+        // A restored store may hear that the replay which it is carrying on had reached this job already.
+        let was_reached =
+            matches!(address, Address::Named(_)) && node.is_being_redone && redone == node.redone;
+        node.again &= !was_reached;
         // The other elements of a fan-out may yet show that its replay is to be carried on.
         if matches!(address, Address::Named(_)) || !mark.is_failure() {
             node.redone = node.redone.max(redone);
@@ -76,7 +80,7 @@ impl Course {
             // The order still stands.
             (_, Mark::ToCancel) if !mark.is_end() => return,
             (Address::Element { .. }, Mark::ToReplay) if mark == Mark::Succeeded => {}
-            (_, Mark::ToReplay) if mark.is_end() && mark != Mark::Purged => return,
+            (_, Mark::ToReplay) if mark.is_end() && mark != Mark::Purged && !was_reached => return,
             // The list of results must be made again.
             (Address::Element { .. }, _) if known.is_end() && !mark.is_end() => {
                 node.again |= node.mark() == Mark::Succeeded;
