@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::TryFutureExt;
+use futures_util::future::join_all;
 use jetjobs_jetstream::{Confirmation, Publisher};
 use prost::encoding::{WireType, encode_key, encode_varint};
 
@@ -83,11 +84,7 @@ impl Mover {
 
     /// All of a [hop](Self::hop) but its ack.
     pub async fn store(&self, hop: &mut Hop) -> Result<()> {
-        crash::point("hop-before-event");
-        if let Some(event) = &hop.event {
-            self.record(event).await?;
-            hop.event = None;
-        }
+        self.store_event(hop).await?;
         crash::point("hop-after-event");
         if let Some(next) = &mut hop.next {
             Box::pin(self.move_on(next)).await?;
@@ -95,6 +92,22 @@ impl Mover {
             crash::point("hop-after-publish");
         }
         Ok(())
+    }
+
+    /// The first half of that.
+    pub async fn store_event(&self, hop: &mut Hop) -> Result<()> {
+        crash::point("hop-before-event");
+        if let Some(event) = &hop.event {
+            self.record(event).await?;
+            hop.event = None;
+        }
+        Ok(())
+    }
+
+    /// Moves on all `jobs` at once, so that they share the broker's syncs. One that fails stops no other.
+    pub async fn move_all(&self, jobs: Vec<Job>) -> Result<()> {
+        let publish = |mut job: Job| async move { self.move_on(&mut job).await.map(drop) };
+        join_all(Vec::from_iter(jobs.into_iter().map(publish))).await.into_iter().collect()
     }
 
     /// Publishes a copy of a job that was accepted earlier, and so cannot be refused.

@@ -131,11 +131,11 @@ impl InHand {
     pub(super) async fn put_back(self: Box<Self>, job: Job) {
         let (mut hop, mut pause) = (Hop::put_back(job, self.delivery.count), Pause::default());
         while self.may_start() {
-            let Some(event) = &hop.event else { return self.settle(hop, false).await };
-            crash::point("hop-before-event");
-            match self.worker.mover.record(event).await {
-                Ok(_) => hop.event = None,
-                Err(error) => Box::pin(wait_after(&error, &mut pause)).await,
+            if hop.event.is_none() {
+                return self.settle(hop, false).await;
+            }
+            if let Err(error) = self.worker.mover.store_event(&mut hop).await {
+                Box::pin(wait_after(&error, &mut pause)).await;
             }
         }
     }

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use futures_util::future::join_all;
 use jetjobs_core::Result;
 use jetjobs_core::flow::{Copies, Mover};
 use jetjobs_core::lifecycle::is_untouched;
-use jetjobs_core::model::wire::Job;
 use jetjobs_core::topology::Connection;
 
 use crate::backlog::Backlog;
@@ -43,7 +41,6 @@ impl PutBack {
         let records = self.store.get_many(&Vec::from_iter(unpublished.keys().copied())).await?;
         let untouched = records.into_iter().filter(|(id, record)| is_untouched(record, unpublished[id]));
         let jobs = Vec::from_iter(untouched.filter_map(|(_, record)| record.job));
-        let publish = |mut job: Job| async move { self.mover.move_on(&mut job).await.map(drop) };
-        join_all(Vec::from_iter(jobs.into_iter().map(publish))).await.into_iter().collect()
+        self.mover.move_all(jobs).await
     }
 }

@@ -6,7 +6,6 @@
 use std::mem;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use jetjobs_core::flow::Mover;
 use jetjobs_core::lifecycle::is_untouched;
 use jetjobs_core::model::time;
@@ -89,13 +88,11 @@ impl Releases {
         Ok(())
     }
 
-    /// So they share the broker's syncs.
     async fn send_together(&self, jobs: Vec<Job>, leased_until: i64) -> Result<()> {
         if time::now() >= leased_until {
             return Err(Error::Unavailable("it took too long".into()));
         }
-        let publish = |mut job: Job| async move { self.mover.move_on(&mut job).await.map(drop) };
-        join_all(Vec::from_iter(jobs.into_iter().map(publish))).await.into_iter().collect()
+        self.mover.move_all(jobs).await
     }
 }
 
