@@ -47,7 +47,7 @@ use crate::queries::Answerer;
 use crate::retention::Retention;
 use crate::settings::SettingsCopy;
 use crate::shared::Shared;
-use crate::store::{Gap, Store};
+use crate::store::Store;
 
 /// Its name at the broker, which decides the subjects on which it gets replies.
 const PROGRAM: &str = "jetjobs-collector";
@@ -94,10 +94,7 @@ async fn serve(
 
     let pair = || async {
         pairing.pair(&connection).await?;
-        shared
-            .keeper
-            .is_catching_up
-            .send_replace(store.fact().await?.is_some_and(|gap: Gap| !gap.is_audited));
+        shared.note_gap().await?;
         Desk::open(&connection).await
     };
     while let Some(desk) =

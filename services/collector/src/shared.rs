@@ -1,5 +1,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jetjobs_core::Error;
+use jetjobs_core::model::time;
 use jetjobs_core::query::{Announcer, Ended};
 use jetjobs_core::queues::Queues;
 use jetjobs_core::topology::Connection;
@@ -10,7 +12,7 @@ use crate::effects::Effects;
 use crate::keeper::{Decided, Keeper};
 use crate::metrics::Metrics;
 use crate::monitor::Monitor;
-use crate::store::{Result, Store, Tally, Transaction};
+use crate::store::{Gap, Result, Store, Tally, Transaction};
 
 /// What ingest, queries, retention and the audit have in common.
 pub struct Shared {
@@ -47,6 +49,25 @@ impl Shared {
             has_news: AtomicBool::new(false),
             announcer: Announcer::new(connection),
         }
+    }
+
+    /// To be called once the store is paired.
+    pub async fn note_gap(&self) -> Result<()> {
+        let gap = self.store.fact().await?.filter(|gap: &Gap| !gap.is_audited);
+        self.keeper.unread_until.send_replace(gap.map(|_| time::now()));
+        Ok(())
+    }
+
+    /// Waits until a store that has gone back has read what `job-results` held when it was paired.
+    pub async fn read_past_gap(&self) -> jetjobs_core::Result<()> {
+        let Some(until) = *self.keeper.unread_until.borrow() else { return Ok(()) };
+        if self.backlog.results.may_lack(until) {
+            self.backlog.results.catch_up().await.map_err(|cause| {
+                Error::Unavailable(format!("a store that has gone back reads job-results first: {cause}"))
+            })?;
+        }
+        self.keeper.unread_until.send_replace(None);
+        Ok(())
     }
 
     /// Has the gate decide, commits, and does what follows. The jobs `ended` have done so in this transaction.

@@ -280,3 +280,20 @@ fn a_forgotten_replay_redoes_only_what_cannot_have_run_since() {
     assert!(!is_redone_after(&[(b, Mark::Queued), (first, Mark::Succeeded), (b, Mark::Succeeded)]));
     assert!(!is_redone_after(&[(first, Mark::Succeeded), (b, Mark::Succeeded)]));
 }
+
+#[test]
+fn a_skipped_job_is_not_replayed_if_a_restored_store_hears_that_it_has_run_since() {
+    for (heard, is_replayed) in [(Mark::Skipped, true), (Mark::Succeeded, false), (Mark::Dead, false)] {
+        let jobs = json!({"a": {"kind": "a"}, "b": {"kind": "b", "after": "a"}});
+        let (mut workflow, id) = (read(json!({"jobs": jobs})).unwrap(), new_id());
+        workflow.id = id.as_bytes().to_vec().into();
+        workflow.nodes[0].set_mark(Mark::Dead);
+        workflow.nodes[1].set_mark(Mark::Skipped);
+        let mut course = Course::open(workflow);
+        for (position, mark) in [(0, Mark::Succeeded), (1, heard)] {
+            course.note(Notice { workflow: id, job: Address::Named(position).id(id), mark, redone: 0 });
+            course.review(0);
+        }
+        assert_eq!(course.review(9).iter().any(|task| task.work == Work::Replay), is_replayed);
+    }
+}

@@ -71,6 +71,8 @@ impl JobAudit {
         }
 
         if let Some(gap) = gap {
+            // A collector that starts after this does not wait for it.
+            self.shared.read_past_gap().await?;
             store.change_fact(|_| Gap { is_audited: true, ..gap }).await?;
         }
         if sightings != earlier {
@@ -132,5 +134,38 @@ impl JobAudit {
             }
         }
         Ok(missing + self.judge.judge(nominees, unseen_until).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jetjobs_core::model::Nats;
+    use jetjobs_core::queues::Queues;
+    use jetjobs_core::topology::Consumer;
+    use jetjobs_local_nats::Server;
+
+    use super::*;
+    use crate::store::Store;
+
+    #[tokio::test]
+    async fn a_gap_stays_open_until_the_events_from_before_the_pairing_are_stored() {
+        let ((store, _folder), server) = (Store::scratch().await, Server::start().await.unwrap());
+        let connection = Connection::open(&Nats::from(server.url()), "test").await.unwrap();
+        let shared = Arc::new(Shared::new(&connection, &Queues::follow(&connection).await.unwrap(), &store));
+        let (mut audit, results) = (JobAudit::new(&connection, &shared), connection.results());
+        let report = || results.publish(Consumer::collector(connection.streams()).filter, &[], "".into());
+        let is_open = async || !store.fact::<Gap>().await.unwrap().unwrap().is_audited;
+        store.change_fact(|_| Gap { until: 1, admitted_until: 1, is_audited: false }).await.unwrap();
+
+        let earlier = report().await.unwrap();
+        shared.note_gap().await.unwrap();
+        assert!(audit.look().await.is_err() && is_open().await);
+
+        // However far behind it stays with the later ones.
+        report().await.unwrap();
+        results.delete(earlier.seq).await.unwrap();
+        shared.backlog.lag().await.unwrap();
+        audit.look().await.unwrap();
+        assert!(!is_open().await && shared.keeper.unread_until.borrow().is_none());
     }
 }

@@ -109,14 +109,10 @@ impl Ingest {
     }
 
     async fn prepare(&self) -> Result<(), Error> {
-        let Shared { keeper, backlog, .. } = &*self.storing.shared;
         self.consumer.reconcile().await?;
         // A store that has gone back may learn only from `job-results` of a job that holds its key, so new jobs come after those.
-        if self.arrivals.is_some() && *keeper.is_catching_up.borrow() {
-            backlog.results.catch_up().await.map_err(|cause| {
-                Error::Unavailable(format!("a store that has gone back reads job-results first: {cause}"))
-            })?;
-            keeper.is_catching_up.send_replace(false);
+        if self.arrivals.is_some() {
+            self.storing.shared.read_past_gap().await?;
         }
         Ok(())
     }

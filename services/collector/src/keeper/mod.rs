@@ -34,9 +34,9 @@ pub struct Keeper {
     pub alarm: Alarm,
     /// Rings when a workflow has been left with work to be done outside a transaction.
     pub builder_wanted: Notify,
-    /// While a store that has gone back reads `job-results`, workflows only hear of their jobs. Otherwise one would act
-    /// on the ends that come first, and take the other jobs for what they were in the backup.
-    pub is_catching_up: watch::Sender<bool>,
+    /// The time up to which a store that has gone back is still to read `job-results`. Meanwhile workflows only hear of
+    /// their jobs, or one would act on the ends that come first, and take the other jobs for what they were in the backup.
+    pub unread_until: watch::Sender<Option<i64>>,
 }
 
 impl Keeper {
@@ -48,7 +48,7 @@ impl Keeper {
             releases: Arc::new(Releases::new(connection, store)),
             alarm: Alarm::new(),
             builder_wanted: Notify::new(),
-            is_catching_up: watch::Sender::default(),
+            unread_until: watch::Sender::default(),
         }
     }
 
@@ -71,7 +71,7 @@ impl Keeper {
             return Ok(Decided::default());
         }
         self.releases.delete_published(transaction).await?;
-        let max_body = (!*self.is_catching_up.borrow()).then(|| self.queues.limits().body.0);
+        let max_body = self.unread_until.borrow().is_none().then(|| self.queues.limits().body.0);
         let bounds = Bounds { rules_of: &|queue| self.rules(queue), max_body };
         Box::pin(decide(transaction, &bounds, ended)).await
     }

@@ -50,7 +50,7 @@ impl Builder {
 
     /// It goes on for as long as it is polled.
     pub async fn run(self: Arc<Self>) {
-        let _ = self.shared.keeper.is_catching_up.subscribe().wait_for(|is_so| !is_so).await;
+        let _ = self.shared.keeper.unread_until.subscribe().wait_for(Option::is_none).await;
         let condition = Arc::new(Condition::sound("building for workflows"));
         let (mut in_hand, mut building) = (HashMap::new(), JoinSet::new());
         loop {

@@ -68,9 +68,7 @@ impl Course {
         let Some((address, known)) = self.find(job) else { return };
         let (Address::Named(position) | Address::Element { position, .. }) = address;
         let node = &mut self.workflow.nodes[position];
-        // A restored store may hear that the replay which it is carrying on had reached this job already.
-        let was_reached =
-            matches!(address, Address::Named(_)) && node.is_being_redone && redone == node.redone;
+        let was_reached = matches!(address, Address::Named(_)) && has_been_replayed(node, mark, redone);
         node.again &= !was_reached;
         // The other elements of a fan-out may yet show that its replay is to be carried on.
         if matches!(address, Address::Named(_)) || !mark.is_failure() {
@@ -213,6 +211,16 @@ impl Course {
             }
         };
         Some((address, mark))
+    }
+}
+
+/// Whether a notice shows that its job has had the replay which it is due. A restored store may have forgotten that.
+fn has_been_replayed(node: &Node, mark: Mark, redone: u32) -> bool {
+    if node.is_being_redone {
+        redone == node.redone
+    } else {
+        // Any other job that runs a handler is due one only for having been skipped.
+        node.for_each.is_none() && mark != Mark::Skipped
     }
 }
 
