@@ -205,3 +205,22 @@ async fn a_job_that_a_stalled_worker_was_putting_back_runs_once() {
     rig.verify().await;
     assert_eq!(rig.runs_of(waiting).len(), 1);
 }
+
+/// A cluster's new leader may deliver it again within a second, and the roll that is then consulted may be half that old.
+#[tokio::test]
+async fn a_worker_claims_a_job_that_waits_in_its_hands_from_the_first_moment() {
+    let mut rig = Rig::new().await;
+    let api = rig.serve().await;
+    let worker = Service::recorder().set("worker.memory", "1MiB").set("worker.queues", "default,other");
+    rig.start(worker).await;
+    let large = || job([Act::AwaitLatch]).sized(700_000);
+    rig.started(api.submit(large()).await, 1).await;
+    let roster = Roster::new(rig.connection().await);
+    api.submit(large().with("queue", "other")).await;
+
+    let holder = until_some("it to be in the worker's hands", async || {
+        let peer = roster.roll_call().await.unwrap().next().await;
+        peer.filter(|peer| peer.oldest_in_hand["other"] == 2)
+    });
+    assert_eq!(holder.await.contested, [2]);
+}

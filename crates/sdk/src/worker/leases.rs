@@ -14,8 +14,6 @@ use crate::run::Run;
 
 /// Short against the shortest lease, which is a second.
 const TICK: Duration = Duration::from_millis(100);
-/// A new leader of the queue may deliver a message again this soon, whatever renewals the last one has confirmed.
-const FIRST_SWEEP: Duration = Duration::from_millis(500);
 /// How many settled messages are remembered, in case their acks were lost with the connection.
 const REMEMBERED: usize = 16_384;
 
@@ -39,8 +37,7 @@ struct State {
 struct Entry {
     queue: Arc<str>,
     receipt: Receipt,
-    taken_at: Instant,
-    /// Later than that if it has come to this worker again.
+    /// The last time, if it has come to this worker again.
     delivered_at: Instant,
     /// The server's clock on the lease started no earlier than this.
     renewed_at: Instant,
@@ -85,7 +82,6 @@ impl Leases {
         let entry = Entry {
             queue: Arc::clone(queue),
             receipt: delivery.receipt.clone(),
-            taken_at: Instant::now(),
             delivered_at: Instant::now(),
             renewed_at: delivery.pulled_at,
             length,
@@ -171,7 +167,8 @@ impl Entry {
         if self.has_started {
             self.is_doubted || self.has_lapsed || self.renewed_at.elapsed() > self.length / 2
         } else {
-            self.is_good() && self.taken_at.elapsed() > FIRST_SWEEP
+            // A new leader of the queue may deliver it again half a second after it was taken, and a roll may be that old.
+            self.is_good()
         }
     }
 }
